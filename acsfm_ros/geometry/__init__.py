@@ -1,0 +1,1 @@
+"""Cameras, poses, minimal solvers and bundle adjustment."""

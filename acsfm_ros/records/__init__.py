@@ -1,0 +1,23 @@
+"""All that the stages know of each other: frozen records of scalars, cameras and arrays."""
+
+from .dense import DenseModel, DepthMap, Origin
+from .frames import Frame, Keyframe, Tracks
+from .maps import SIGHTING, MapUpdate, Pose, SparseModel, State
+from .pairs import Outcome, PairRequest, TwoView
+
+__all__ = [
+    "SIGHTING",
+    "DenseModel",
+    "DepthMap",
+    "Frame",
+    "Keyframe",
+    "MapUpdate",
+    "Origin",
+    "Outcome",
+    "PairRequest",
+    "Pose",
+    "SparseModel",
+    "State",
+    "Tracks",
+    "TwoView",
+]
