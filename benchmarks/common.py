@@ -1,0 +1,50 @@
+"""Where the data and the judge are, and how figures are printed."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+DATA = ROOT.parent / "shared" / "data"
+TOOLS = ROOT.parent / "shared" / "tools"
+RUNS = ROOT / "runs"
+
+
+def score(sequence, run, *options):
+    """The judge's figures for the output folder `run`."""
+    command = [sys.executable, TOOLS / "score.py", DATA / sequence, run, *options]
+    return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+
+
+def reconstruct(source, run, *options):
+    """Run the command line. Gives its report with wall_s, cpu_s and peak_mb added, or None if it found no map."""
+    command = [sys.executable, "-m", "acsfm_ros", "reconstruct", source, "-o", run, "--overwrite", *options]
+    start = time.perf_counter()
+    child = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    cost = {"wall_s": time.perf_counter() - start, "cpu_s": usage.ru_utime + usage.ru_stime}
+    if status:
+        return None
+    return json.loads((Path(run) / "report.json").read_text()) | cost | {"peak_mb": usage.ru_maxrss / 1024}
+
+
+def peer(name, sequence):
+    """Run a peer. Gives its timing and score, or None if it built no map."""
+    run = RUNS / f"{name}-{sequence}"
+    if subprocess.run([sys.executable, TOOLS / "peers.py", name, DATA / sequence, run], capture_output=True).returncode:
+        return None
+    timing = json.loads((run / "timing.json").read_text())
+    return timing | (score(sequence, run) if (DATA / sequence / "groundtruth.tum").exists() else {})
+
+
+def print_table(title, header, rows):
+    """A Markdown table; floats get three significant digits."""
+    cells = [[f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row] for row in [header, *rows]]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    cells.insert(1, ["-" * width for width in widths])
+    print(f"\n## {title}\n")
+    for row in cells:
+        print("| " + " | ".join(cell.ljust(width) for cell, width in zip(row, widths)) + " |", flush=True)
