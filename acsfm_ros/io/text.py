@@ -1,0 +1,45 @@
+"""Small text files that users bring: calibrations, settings and trajectories."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def naming(subject: object) -> Iterator[None]:
+    """Turn a fault met while reading `subject` into one line that starts with its name."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{subject}: {error.strerror or error}") from None
+
+
+def read_text(path: PathLike, limit_mb: int) -> str:
+    with Path(path).open("rb") as file:
+        data = file.read(limit_mb * 2**20 + 1)
+    if len(data) > limit_mb * 2**20:
+        raise InputError(f"larger than the limit of {limit_mb} MB for such a file")
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError:
+        raise InputError("not a text file in UTF-8") from None
+
+
+def parse_yaml(text: str, loader: Any) -> Any:
+    """The first document."""
+    try:
+        return next(yaml.load_all(text, loader), None)
+    except yaml.MarkedYAMLError as error:
+        raise InputError(f"line {error.problem_mark.line + 1 if error.problem_mark else 1}: {error.problem}") from None
+    except (yaml.YAMLError, RecursionError, ValueError):
+        raise InputError("not a YAML file in UTF-8") from None

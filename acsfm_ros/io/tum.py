@@ -1,0 +1,76 @@
+"""TUM trajectories: lines of `time tx ty tz qx qy qz qw`, world from optical frame."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import InputError
+from ..geometry.poses import Trajectory, pose_from
+from .text import PathLike, naming, read_text
+
+MAX_TRAJECTORY_MB = 256
+COLUMNS = "timestamp tx ty tz qx qy qz qw"
+
+
+def rotation_of(quaternion: np.ndarray) -> np.ndarray:
+    """Rotation matrices (..., 3, 3) of quaternions (..., 4) in the order x, y, z, w."""
+    x, y, z, w = np.moveaxis(quaternion / np.linalg.norm(quaternion, axis=-1, keepdims=True), -1, 0)
+    halves = [
+        [0.5 - y * y - z * z, x * y - z * w, x * z + y * w],
+        [x * y + z * w, 0.5 - x * x - z * z, y * z - x * w],
+        [x * z - y * w, y * z + x * w, 0.5 - x * x - y * y],
+    ]
+    return 2 * np.moveaxis(np.array(halves), (0, 1), (-2, -1))
+
+
+def quaternion_of(pose: np.ndarray) -> np.ndarray:
+    """Unit quaternions (..., 4) as x, y, z, w ≥ 0 of rotations or poses: the largest row of 4 q qᵀ, normalised."""
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = np.moveaxis(pose[..., :3, :3], (-2, -1), (0, 1))
+    rows = [
+        [1 + xx - yy - zz, xy + yx, xz + zx, zy - yz],
+        [xy + yx, 1 - xx + yy - zz, yz + zy, xz - zx],
+        [xz + zx, yz + zy, 1 - xx - yy + zz, yx - xy],
+        [zy - yz, xz - zx, yx - xy, 1 + xx + yy + zz],
+    ]
+    outer = np.moveaxis(np.array(rows), (0, 1), (-2, -1))
+    largest = np.diagonal(outer, axis1=-2, axis2=-1).argmax(-1)
+    row = np.take_along_axis(outer, np.asarray(largest)[..., None, None], -2)[..., 0, :]
+    return row / np.copysign(np.linalg.norm(row, axis=-1), row[..., 3])[..., None]
+
+
+def trajectory_of(times: np.ndarray, poses: np.ndarray) -> Trajectory:
+    """In order of time, keeping the first pose of each time."""
+    times, first = np.unique(times, return_index=True)
+    return Trajectory(times, np.reshape(poses, (-1, 4, 4))[first])
+
+
+def read_tum(path: PathLike) -> Trajectory:
+    with naming(f"trajectory {path}"):
+        rows = []
+        for number, line in enumerate(read_text(path, MAX_TRAJECTORY_MB).split("\n"), 1):
+            cells = line.partition("#")[0].replace(",", " ").split()
+            if cells and cells != COLUMNS.split():
+                rows.append(_row(cells, number))
+        if len(rows) < 2:
+            raise InputError(f"needs at least two lines of `{COLUMNS}`")
+    table = np.array(rows)
+    return trajectory_of(table[:, 0], pose_from(rotation_of(table[:, 4:]), table[:, 1:4]))
+
+
+def write_tum(path: PathLike, trajectory: Trajectory) -> None:
+    poses = trajectory.world_from_cam
+    table = np.column_stack([trajectory.times, poses[:, :3, 3], quaternion_of(poses)])
+    with Path(path).open("w") as file:
+        np.savetxt(file, table, fmt=["%.6f"] + ["%.9f"] * 7, header=COLUMNS)
+
+
+def _row(cells: list[str], number: int) -> list[float]:
+    try:
+        row = [float(cell) for cell in cells]
+    except ValueError:
+        row = []
+    if len(row) != 8 or not np.isfinite(sum(row)):
+        raise InputError(f"line {number} is not the eight numbers `{COLUMNS}`, with a point for decimals")
+    if abs(sum(q * q for q in row[4:]) - 1) > 0.05:
+        raise InputError(f"line {number}: qx qy qz qw is not a unit quaternion")
+    return row
