@@ -6,17 +6,22 @@ functions that only compiled code calls.
 """
 
 import atexit
+import contextlib
 import functools
 import hashlib
 import inspect
 import os
 import shutil
+import stat
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, cast
 
+import llvmlite.binding
 import numba
 import numpy as np
 from numba.extending import is_jitted
@@ -78,10 +83,10 @@ class kernel(Generic[P, R]):
     @functools.cached_property
     def cache_folder(self) -> Path:
         """Named by all the source that the kernel is built from: Numba itself watches only the kernel's own file."""
-        digest = hashlib.sha256(f"{numba.__version__} {np.__version__}".encode())
+        digest = hashlib.sha256(installation().encode())
         for file in sorted(_source_files(self._function, set()) | {__file__}):
             digest.update(_stamp(file))
-        return _cache_root() / f"{self._function.__name__}-{digest.hexdigest()[:16]}"
+        return cache_root() / f"{self._function.__name__}-{digest.hexdigest()[:16]}"
 
     def is_cached(self) -> bool:
         return any(self.cache_folder.glob("*/*.nbc"))
@@ -96,7 +101,13 @@ class kernel(Generic[P, R]):
                     dispatcher = numba.njit(**_POLICY, no_cfunc_wrapper=True, cache=True)(self._function)
                 finally:
                     numba.config.CACHE_DIR = theirs
-                dispatcher.compile(tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints))
+                signature = tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints)
+                with contextlib.suppress(OSError):  # on a full disk the code is compiled, though not stored
+                    try:
+                        dispatcher.compile(signature)
+                    except (EOFError, UnpicklingError):  # Numba's files, cut short by a loss of power
+                        dispatcher.recompile()
+                        dispatcher.compile(signature)
                 dispatcher.disable_compile()
                 self._compiled = dispatcher
         return self._compiled
@@ -119,14 +130,32 @@ def _source_files(function: Any, seen: set[Any]) -> set[str]:
 
 
 @functools.cache
-def _cache_root() -> Path:
-    """The user's cache folder or, where that cannot be written, a private one that lasts for this run."""
+def installation() -> str:
+    """Names all that machine code depends on, other than its source."""
+    processor = llvmlite.binding.get_host_cpu_name(), llvmlite.binding.get_host_cpu_features().flatten()
+    parts = __file__, sys.version_info[:2], numba.__version__, np.__version__, processor
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def cache_root() -> Path:
+    """In the user's cache folder or, where that cannot be written, in a private folder among the temporary files."""
     home = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    root = Path(home) / "acsfm_ros"
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=root).close()
-    except OSError:
-        root = Path(tempfile.mkdtemp(prefix="acsfm_ros"))
-        atexit.register(shutil.rmtree, root, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        return _writable(Path(home))
+    with contextlib.suppress(OSError):
+        own = Path(tempfile.gettempdir()) / f"acsfm_ros-{os.getuid()}"
+        own.mkdir(mode=0o700, exist_ok=True)
+        status = own.lstat()
+        if (status.st_uid, status.st_mode) == (os.getuid(), stat.S_IFDIR | 0o700):  # nobody else can plant code in it
+            return _writable(own)
+    passing = tempfile.mkdtemp(prefix="acsfm_ros")
+    atexit.register(shutil.rmtree, passing, ignore_errors=True)
+    return _writable(Path(passing))
+
+
+def _writable(home: Path) -> Path:
+    root = home / "acsfm_ros"
+    root.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=root).close()
     return root

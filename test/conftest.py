@@ -6,9 +6,14 @@ import pytest
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+def require(condition, missing):
+    """Skip a test that lacks something, except in CI, which must have everything."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(missing)
+
+
 @pytest.fixture(scope="session")
 def data():
-    """The folder of real sequences beside the checkout. CI must have it."""
-    if not DATA.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no real data at {DATA}")
+    """The folder of real sequences beside the checkout."""
+    require(DATA.is_dir(), f"no real data at {DATA}")
     return DATA
