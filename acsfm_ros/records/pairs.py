@@ -1,6 +1,6 @@
 """Between `pair_scheduler` and `pose_estimator`, and on to the SfM."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
@@ -22,6 +22,8 @@ class PairRequest:
     iterations: int
     walks: np.ndarray
     """(w, 4, 4) second_from_first."""
+    spent: int = 0
+    """Iterations of earlier batches. They seed this one, so any estimator gives the same answer to a request."""
 
 
 @dataclass(frozen=True)
@@ -37,3 +39,10 @@ class TwoView:
     """(m, 2) int32: the inliers, as indices of features in the first and the second keyframe."""
     threshold_px: float
     log10_nfa: float
+    depths: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.float32))
+    """(m, 2) float32: each inlier's distance from the two cameras, in baselines; NaN without parallax."""
+    tentative: int = 0
+    """How many matches the descriptors gave."""
+    inlier_ratio: float = 0.0
+    """The share of those that fit or, with no model yet, that their ratio tests promise."""
+    by_walk: bool = False
