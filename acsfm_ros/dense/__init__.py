@@ -1,0 +1,5 @@
+"""The `dense_mapper` stage."""
+
+from .mapper import DenseMapper
+
+__all__ = ["DenseMapper"]

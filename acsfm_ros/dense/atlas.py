@@ -1,0 +1,83 @@
+"""The views, kept at the poses and the scale of the latest map."""
+
+import numpy as np
+
+from ..geometry.poses import invert
+from ..records import Keyframe, MapUpdate
+from .views import View
+
+GAUGES = 4
+"""Keyframes whose distances tell a view's change of scale, where its own sources cannot."""
+
+
+class Atlas:
+    """A culled view stays only if it holds depth, and then moves with the nearest keyframe of its map."""
+
+    def __init__(self) -> None:
+        self.views: dict[int, View] = {}
+        self._last: MapUpdate | None = None
+
+    def add(self, keyframe: Keyframe) -> None:
+        self.views.setdefault(keyframe.id, View.of(keyframe))
+
+    def follow(self, update: MapUpdate) -> None:
+        """Take on an update's poses, cameras, culls and sightings."""
+        for key in update.culled.tolist():
+            if view := self.views.get(key):
+                view.culled = True
+                if view.measured is None:
+                    del self.views[key]
+        if self._last is not None:
+            self._carry(self._last, update)
+        self._last = update
+        for key, pose, map_id in zip(update.keyframes.tolist(), update.world_from_cam, update.map_ids.tolist()):
+            if view := self.views.get(key):
+                view.world_from_cam, view.map_id = pose.copy(), map_id
+        for view in self.views.values():
+            view.camera = update.cameras.get(view.camera_id, view.camera)
+        sightings = update.sightings[np.argsort(update.sightings["keyframe"], kind="stable")]
+        keys, starts = np.unique(sightings["keyframe"], return_index=True)
+        for key, seen in zip(keys.tolist(), np.split(sightings, starts[1:])):
+            if view := self.views.get(key):
+                view.sightings = seen.copy()
+
+    def near(self, view: View, count: int, measured: bool = False) -> list[View]:
+        """The other views of its map whose place and direction are most like its own."""
+        others = [
+            other
+            for other in self.views.values()
+            if other is not view and other.map_id == view.map_id and not (measured and other.measured is None)
+        ]
+        poses = np.array([other.world_from_cam for other in others]).reshape(-1, 4, 4)
+        shift = np.linalg.norm(poses[:, :3, 3] - view.centre, axis=1) / np.median(view.sightings["depth"])
+        turn = np.linalg.norm(poses[:, :3, 2] - view.world_from_cam[:3, 2], axis=1)
+        return [others[i] for i in np.argsort(shift + turn, kind="stable")[:count]]
+
+    def _carry(self, old: MapUpdate, new: MapUpdate) -> None:
+        """Rescale the views whose surroundings moved, and move those that the SfM no longer poses."""
+        keys, i, j = np.intersect1d(old.keyframes, new.keyframes, assume_unique=True, return_indices=True)
+        before, after, maps = old.world_from_cam[i], new.world_from_cam[j], old.map_ids[i]
+        moved = (before != after).any((1, 2)) | (maps != new.map_ids[j])
+        row_of = {key: row for row, key in enumerate(keys.tolist())}
+        for view in self.views.values():
+            row = row_of.get(view.id)
+            if view.map_id < 0 or (row is not None and not moved[row]):
+                continue
+            mates = np.flatnonzero(maps == view.map_id)
+            if not len(mates):
+                view.map_id = -1
+                continue
+            distances = np.linalg.norm(before[mates, :3, 3] - view.centre, axis=1)
+            parent = mates[distances.argmin()] if row is None else row
+            if not moved[parent]:
+                continue
+            gauges = [row_of[key] for key in view.sources if key in row_of and row_of[key] != parent]
+            gauges = gauges or mates[np.argsort(distances)[: GAUGES + 1]].tolist()
+            was, now = (np.linalg.norm(p[gauges, :3, 3] - p[parent, :3, 3]) for p in (before, after))
+            growth = now / was if was > 0 and now > 0 else 1.0
+            view.scale *= growth
+            view.sightings["depth"] *= growth
+            if row is None:
+                parent_from_cam = invert(before[parent]) @ view.world_from_cam
+                parent_from_cam[:3, 3] *= growth
+                view.world_from_cam, view.map_id = after[parent] @ parent_from_cam, int(new.map_ids[j[parent]])

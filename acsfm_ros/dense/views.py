@@ -1,0 +1,112 @@
+"""What the dense stage keeps of a keyframe: a small image, seen through an ideal pinhole camera."""
+
+import functools
+import math
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+
+from ..geometry.camera import Camera
+from ..records import SIGHTING, DepthMap, Keyframe
+
+VIDEO_PIXELS = 80_000
+PHOTO_PIXELS = 400_000
+"""Photos are few and sharp, and nobody waits on each."""
+WIDEST_TAN = math.tan(math.radians(58))
+"""A pinhole image stretches without limit, so a fisheye's is cut this far from its axis."""
+
+
+@functools.lru_cache(maxsize=8)
+def pixel_grid(width: int, height: int) -> np.ndarray:
+    """(2, h, w) float32: each pixel's x and y. Shared, so never written to."""
+    return np.array(np.meshgrid(np.arange(width), np.arange(height)), np.float32)
+
+
+@functools.lru_cache(maxsize=8)
+def pinhole_of(camera: Camera) -> tuple[Camera, np.ndarray | None]:
+    """The ideal camera that stands in for a real one, and where (h, w, 2) its pixels lie in the real image."""
+    width, height = camera.size
+    if camera.model != "equidistant" and not any(camera.distortion):
+        return Camera.pinhole(width, height, camera.fx, camera.fy, camera.cx, camera.cy), None
+    rays = camera.bearings(np.array([[0, camera.cy], [camera.cx, 0], [width - 1, camera.cy], [camera.cx, height - 1]]))
+    tangents = np.nan_to_num(rays[:, :2] / np.maximum(rays[:, 2:], 1e-6), nan=0)
+    low = np.clip(tangents.min(0), -WIDEST_TAN, -0.01)
+    high = np.clip(tangents.max(0), 0.01, WIDEST_TAN)
+    focal = (np.array(camera.size) - 1) / (high - low)
+    ideal = Camera.pinhole(width, height, *focal, *(-low * focal))
+    x, y = pixel_grid(width, height).reshape(2, -1)
+    pixels = camera.project(np.column_stack([(x - ideal.cx) / ideal.fx, (y - ideal.cy) / ideal.fy, np.ones_like(x)]))
+    return ideal, pixels.reshape(height, width, 2).astype(np.float32)
+
+
+def projection(ideal: Camera, other: Camera, other_from_cam: np.ndarray) -> np.ndarray:
+    """(3, 4): takes (x, y, 1, 1/z) of one pinhole camera to (u, v, 1) * z'/z of another."""
+    matrix = other.matrix @ other_from_cam[:3]
+    matrix[:, :3] = matrix[:, :3] @ np.linalg.inv(ideal.matrix)
+    return matrix
+
+
+@dataclass(eq=False)
+class View:
+    """A keyframe at the resolution of stereo."""
+
+    id: int
+    time: float
+    camera_id: int
+    camera: Camera
+    """The real lens, at the keyframe's own resolution."""
+    image: np.ndarray
+    """(h, w, 3) uint8 BGR, reduced but still distorted: self-calibration may yet change the lens."""
+    is_photo: bool
+    map_id: int = -1
+    """Negative until it has a pose."""
+    world_from_cam: np.ndarray = field(default_factory=lambda: np.eye(4))
+    sightings: np.ndarray = field(default_factory=lambda: np.empty(0, SIGHTING))
+    culled: bool = False
+    sources: list[int] = field(default_factory=list)
+    """The keyframes that it was matched against."""
+    measured: DepthMap | None = None
+    """Its depth, as it was when measured."""
+    scale: float = 1.0
+    """How much the map round it has grown since then."""
+
+    @classmethod
+    def of(cls, keyframe: Keyframe) -> "View":
+        height, width = keyframe.image.shape[:2]
+        shrink = min(1, math.sqrt((PHOTO_PIXELS if keyframe.is_photo else VIDEO_PIXELS) / (width * height)))
+        size = [max(16, 16 * round(side * shrink / 16)) for side in (width, height)]
+        image = cv2.resize(keyframe.image, size, interpolation=cv2.INTER_AREA)
+        return cls(keyframe.id, keyframe.time, keyframe.camera_id, keyframe.camera, image, keyframe.is_photo)
+
+    @property
+    def centre(self) -> np.ndarray:
+        return self.world_from_cam[:3, 3]
+
+    @property
+    def ideal(self) -> Camera:
+        return self._pinhole()[0]
+
+    def colour(self) -> np.ndarray:
+        """The ideal camera's image; 0 where the lens does not reach."""
+        return self._undistort(self.image)
+
+    def grey(self) -> np.ndarray:
+        """The same in grey, where 0 means nothing else."""
+        return self._undistort(np.maximum(cv2.cvtColor(self.image, cv2.COLOR_BGR2GRAY), 1))
+
+    def points(self) -> np.ndarray:
+        """(n, 3) in the optical frame: the map's points that it sees."""
+        rays = self.camera.bearings(self.sightings["pixel"])
+        ahead = (rays[:, 2] > 0.1) & (self.sightings["depth"] > 0) & np.isfinite(self.sightings["depth"])
+        return rays[ahead] * (self.sightings["depth"][ahead] / rays[ahead, 2])[:, None]
+
+    def _pinhole(self) -> tuple[Camera, np.ndarray | None]:
+        return pinhole_of(self.camera.resized(*self.image.shape[1::-1]))
+
+    def _undistort(self, image: np.ndarray) -> np.ndarray:
+        if (pixels := self._pinhole()[1]) is None:
+            return image
+        inside = cv2.inRange(pixels, (-0.5, -0.5), (image.shape[1] - 0.5, image.shape[0] - 0.5))
+        image = cv2.remap(image, pixels, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        return cv2.bitwise_and(image, image, mask=inside)
