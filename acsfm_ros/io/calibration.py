@@ -1,7 +1,7 @@
 """Calibration files of ROS (YAML and INI), Kalibr, EuRoC and OpenCV (YAML, XML and JSON), and `camera_info`."""
 
 import re
-from dataclasses import asdict, replace
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -77,7 +77,7 @@ def fit_camera(camera: Camera, size: tuple[int, int], turns: int = 0) -> Camera:
                 f"the calibration names no image size, and its principal point ({camera.cx:g}, {camera.cy:g}) "
                 f"is far from the middle of {width}x{height} images: add image_width and image_height to it"
             )
-        return Camera(**asdict(camera) | {"width": width, "height": height})
+        return Camera(width, height, *astuple(camera)[2:])
     if abs(width * camera.height - height * camera.width) > ROUNDING_PX * max(*camera.size, *size):
         raise InputError(
             f"the calibration is for {camera.width}x{camera.height} images, and {width}x{height} has another shape: "
@@ -175,7 +175,7 @@ def _numbers(fields: dict[str, Any], names: list[str], count: int | None = None)
     for name in names:
         if (value := fields.get(name.lower().replace("_", ""))) is not None:
             value = value.get("data") if isinstance(value, dict) else value
-            rows = value if isinstance(value, list) else [value]
+            rows: list[Any] = value if isinstance(value, list) else [value]
             try:
                 numbers = np.array([float(x) for row in rows[:99] for x in (row if isinstance(row, list) else [row])])
             except (TypeError, ValueError):

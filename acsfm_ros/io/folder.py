@@ -12,7 +12,7 @@ from ..geometry.camera import Camera
 from ..records import Frame
 from .images import ImageDecoder, read_header
 from .source import Source
-from .text import naming
+from .text import naming, natural_order
 
 SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
 UNREADABLE_SUFFIXES = {".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
@@ -62,13 +62,8 @@ class FolderSource(Source):
             exif = Image.Image.getexif(header)  # the override for PNG decodes the whole image
             turns = {8: 1, 3: 2, 6: 3}.get(exif.get(ORIENTATION, 1), 0)
             focal_px = _exif_focal_px(exif, header.size)
-            height, width = picture.grey.shape
-            return self._frame(time, *picture, self._camera_for((width, height), turns, focal_px), file.name)
-
-
-def natural_order(file: Path) -> tuple[list[str | int], str]:
-    """frame2 comes before frame10, whatever the case."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", file.stem.lower()))], file.name
+            camera = self._camera_for(picture.grey.shape[::-1], turns, focal_px)
+            return self._frame(time, picture.grey, picture.colour, camera, file.name)
 
 
 def file_times(stems: list[str]) -> list[float]:

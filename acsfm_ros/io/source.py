@@ -15,7 +15,6 @@ from ..records import Frame
 from .calibration import fit_camera
 from .text import naming
 
-MIN_SIDE_PX = 32
 MAX_MEGAPIXELS = 120
 RESTART_S = 1.0
 """A stamp this far behind the newest is a clock that started again, not a late frame."""
@@ -94,11 +93,8 @@ class Source(ABC):
 
 
 def check_size(width: int, height: int) -> None:
-    if min(width, height) < MIN_SIDE_PX or width * height > MAX_MEGAPIXELS * 1e6:
-        raise InputError(
-            f"images of {width}x{height} are outside the limits: "
-            f"at least {MIN_SIDE_PX} pixels a side and at most {MAX_MEGAPIXELS} megapixels"
-        )
+    if width * height > MAX_MEGAPIXELS * 1e6:
+        raise InputError(f"images of {width}x{height} are larger than the limit of {MAX_MEGAPIXELS} megapixels")
 
 
 def halved(image: np.ndarray, megapixels: float) -> np.ndarray:

@@ -1,6 +1,7 @@
-"""Small text files that users bring: calibrations, settings and trajectories."""
+"""What the readers share: file names, small text files, and faults as one line."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,3 +44,8 @@ def parse_yaml(text: str, loader: Any) -> Any:
         raise InputError(f"line {error.problem_mark.line + 1 if error.problem_mark else 1}: {error.problem}") from None
     except (yaml.YAMLError, RecursionError, ValueError):
         raise InputError("not a YAML file in UTF-8") from None
+
+
+def natural_order(file: Path) -> tuple[list[str | int], str]:
+    """frame2 comes before frame10, whatever the case."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", file.stem.lower()))], file.name
