@@ -1,0 +1,203 @@
+"""The map on disk: one SQLite file, brought up to date by small transactions as the run goes.
+
+A transaction is whole or absent, so after a kill or a full disk the file opens at its last checkpoint.
+"""
+
+import dataclasses
+import fcntl
+import json
+import os
+import shutil
+import sqlite3
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.lib import format as npy
+
+from ..errors import InputError
+from ..geometry.camera import Camera
+from ..geometry.poses import Trajectory
+from ..records import Keyframe
+from .text import PathLike, naming
+
+APPLICATION_ID = int.from_bytes(b"ACSM", "big")
+FORMAT_VERSION = 1
+PAGE_BYTES = 16384
+CHUNK_BYTES = 2 * PAGE_BYTES
+JPEG_QUALITY = 92
+
+_SCHEMA = f"""
+PRAGMA page_size = {PAGE_BYTES};
+BEGIN;
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE keyframes (id INTEGER PRIMARY KEY AUTOINCREMENT, fields TEXT, arrays BLOB, jpeg BLOB);
+CREATE TABLE arrays (name TEXT PRIMARY KEY, header BLOB);
+CREATE TABLE chunks (name TEXT, number INTEGER, data BLOB, PRIMARY KEY (name, number));
+COMMIT;
+"""
+_KEYFRAME_FIELDS = ("frame", "time", "camera_id", "input_size", "is_photo", "name")
+_KEYFRAME_ARRAYS = ("pixels", "descriptors", "track_ids")
+
+
+class MapFile:
+    """Keyframes, the SfM's state and the poses as first published. Any thread may call it.
+
+    A writable file is created if it is missing, and has one writer at a time. With no path, the file is temporary and
+    lasts as long as this object.
+    """
+
+    def __init__(self, path: PathLike | None = None, writable: bool = True) -> None:
+        if path is None:
+            path = Path(tempfile.mkdtemp(prefix="acsfm_ros")) / "map.acsfm"
+            weakref.finalize(self, shutil.rmtree, path.parent, ignore_errors=True)
+        self.path, self.writable = Path(path), writable
+        self._lock = threading.RLock()
+        self._added: list[tuple[int, str, bytes, bytes]] = []
+        self._culled: list[int] = []
+        self._saved: dict[str, bytes] = {}
+        self._claim = None
+        with naming(f"map {path}"):
+            if writable:
+                self._claim = self.path.open("ab")
+                try:
+                    fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    self.close()
+                    raise InputError("another run is writing to it") from None
+            is_new = not self.path.stat().st_size
+        try:
+            with self._connection() as db:
+                if is_new and writable:
+                    db.executescript(_SCHEMA)
+                _check_format(db)
+        except (InputError, OSError):
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """Let another writer in. The file can still be read."""
+        self.writable = False
+        if self._claim:
+            self._claim.close()
+
+    def add_keyframe(self, keyframe: Keyframe) -> None:
+        """Compress it, to be written by the next `commit`."""
+        fields = {name: getattr(keyframe, name) for name in _KEYFRAME_FIELDS}
+        text = json.dumps(fields | {"camera": dataclasses.asdict(keyframe.camera)}, default=np.generic.item)
+        arrays = BytesIO()
+        for name in _KEYFRAME_ARRAYS:
+            np.save(arrays, getattr(keyframe, name), allow_pickle=False)
+        jpeg = cv2.imencode(".jpg", keyframe.image, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1]
+        with self._lock:
+            self._added.append((int(keyframe.id), text, arrays.getvalue(), jpeg.tobytes()))
+
+    def cull(self, keyframes: Iterable[int]) -> None:
+        """Have the next `commit` drop these."""
+        with self._lock:
+            self._culled += map(int, keyframes)
+
+    def commit(self, state: Mapping[str, np.ndarray], online: Trajectory) -> None:
+        """Write a checkpoint: the new keyframes and the chunks that changed. OSError leaves the last one in place."""
+        arrays = {f"sfm/{name}": array for name, array in state.items()}
+        arrays |= {"online/times": online.times, "online/world_from_cam": online.world_from_cam}
+        with self._lock:
+            with self._connection() as db, db:
+                db.executemany("INSERT OR REPLACE INTO keyframes VALUES (?, ?, ?, ?)", self._added)
+                db.executemany("DELETE FROM keyframes WHERE id = ?", zip(self._culled))
+                db.execute("DELETE FROM arrays")
+                saved = {name: _write_array(db, name, arrays[name], self._saved.get(name, b"")) for name in arrays}
+                db.execute("DELETE FROM chunks WHERE name NOT IN (SELECT name FROM arrays)")
+            self._saved, self._added, self._culled = saved, [], []
+
+    def state(self) -> dict[str, np.ndarray] | None:
+        """For `IncrementalSfm`; None before the first checkpoint."""
+        return self._arrays("sfm/") or None
+
+    def online(self) -> Trajectory:
+        return Trajectory(**self._arrays("online/"))
+
+    def next_keyframe(self) -> int:
+        """An id above all that this map has used."""
+        with self._connection() as db:
+            return int(db.execute("SELECT coalesce(max(seq), -1) + 1 FROM sqlite_sequence").fetchone()[0])
+
+    def keyframe_fields(self) -> dict[int, dict[str, Any]]:
+        """By id, in order: each keyframe's scalar fields."""
+        with self._connection() as db:
+            return {id_: json.loads(text) for id_, text in db.execute("SELECT id, fields FROM keyframes ORDER BY id")}
+
+    def keyframes(self) -> Iterator[Keyframe]:
+        """One at a time, so that their images need not all be in memory."""
+        for id_, fields in self.keyframe_fields().items():
+            with self._connection() as db:
+                for data, jpeg in db.execute("SELECT arrays, jpeg FROM keyframes WHERE id = ?", (id_,)).fetchall():
+                    stream = BytesIO(data)
+                    fields |= {name: npy.read_array(stream, allow_pickle=False) for name in _KEYFRAME_ARRAYS}
+                    fields |= {"camera": Camera(**fields["camera"]), "input_size": tuple(fields["input_size"])}
+                    if (image := cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)) is None:
+                        raise ValueError(f"the image of keyframe {id_} cannot be decoded")
+                    fields["image"] = image
+            if "image" in fields:  # else it was culled meanwhile
+                yield Keyframe(id=id_, **fields)
+
+    def jpeg(self, keyframe: int) -> bytes:
+        with self._connection() as db:
+            return bytes(db.execute("SELECT jpeg FROM keyframes WHERE id = ?", (int(keyframe),)).fetchone()[0])
+
+    def copy_to(self, path: Path) -> None:
+        with self._connection() as db, closing(sqlite3.connect(path)) as copy:
+            db.backup(copy)
+
+    def _arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        arrays = {}
+        with self._connection() as db, db:
+            db.execute("BEGIN")
+            for name, header in db.execute("SELECT name, header FROM arrays WHERE name GLOB ?", (f"{prefix}*",)):
+                chunks = db.execute("SELECT data FROM chunks WHERE name = ? ORDER BY number", (name,))
+                data = self._saved[name] = b"".join(chunk for (chunk,) in chunks)
+                arrays[name.removeprefix(prefix)] = npy.read_array(BytesIO(header + data), allow_pickle=False)
+        return arrays
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        """Reading changes nothing, but a reader must be free to undo the half transaction of a killed writer."""
+        with self._lock:
+            try:
+                with closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=rw", timeout=30, uri=True)) as db:
+                    yield db
+            except InputError as error:
+                raise InputError(f"map {self.path}: {error}") from None
+            except (sqlite3.DatabaseError, ValueError, TypeError, KeyError) as error:
+                if "disk is full" in str(error) or "disk I/O" in str(error):
+                    raise OSError(None, f"cannot be written: {error}", os.fspath(self.path)) from None
+                raise InputError(f"map {self.path}: damaged, or not a map file ({error})") from None
+
+
+def _check_format(db: sqlite3.Connection) -> None:
+    if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+        raise InputError("not a map file of acsfm")
+    if (version := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT_VERSION:
+        raise InputError(f"it has format {version}, and this version of acsfm reads format {FORMAT_VERSION}")
+
+
+def _write_array(db: sqlite3.Connection, name: str, array: np.ndarray, old: bytes) -> bytes:
+    """As a .npy file cut into its header and chunks, of which only those that differ from `old` are written."""
+    array, header = np.require(array, requirements="C"), BytesIO()
+    npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(array))
+    db.execute("INSERT INTO arrays VALUES (?, ?)", (name, header.getvalue()))
+    data = array.tobytes()
+    starts = range(0, len(data), CHUNK_BYTES)
+    chunks = ((name, number, data[start : start + CHUNK_BYTES]) for number, start in enumerate(starts))
+    changed = (row for row, start in zip(chunks, starts) if row[2] != old[start : start + CHUNK_BYTES])
+    db.executemany("INSERT OR REPLACE INTO chunks VALUES (?, ?, ?)", changed)
+    db.execute("DELETE FROM chunks WHERE name = ? AND number >= ?", (name, len(starts)))
+    return data

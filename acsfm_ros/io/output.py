@@ -1,0 +1,62 @@
+"""The output folder. An earlier run in it is replaced only when asked, and only by a complete new one."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..errors import InputError
+from .text import naming
+
+MAP = "map.acsfm"
+OUTPUTS = (
+    "trajectory.tum",
+    "trajectory_online.tum",
+    "sparse.ply",
+    "dense.ply",
+    "mesh.ply",
+    "map.yaml",
+    "map.pgm",
+    "camera.yaml",
+    "colmap",
+    MAP,
+    "preview.png",
+    "report.json",
+)
+
+
+def check_output(folder: Path, overwrite: bool, map_in_use: Path | None = None) -> None:
+    """Refuse a folder that holds an earlier run, or that could not be written. It is made if it is missing."""
+    with naming(f"output {folder}"):
+        if folder.exists() and not folder.is_dir():
+            raise InputError("not a folder")
+        taken = [name for name in OUTPUTS if (folder / name).exists() and not same_file(folder / name, map_in_use)]
+        if taken and not overwrite:
+            raise InputError(f"already holds {taken[0]}: choose another folder, or replace it with --overwrite")
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+
+
+def same_file(first: Path, second: Path | None) -> bool:
+    return second is not None and first.exists() and second.exists() and first.samefile(second)
+
+
+@contextmanager
+def staged(folder: Path, map_in_use: Path) -> Iterator[Path]:
+    """A folder to write to. Once that has succeeded, its files take the place of all of an earlier run's."""
+    with tempfile.TemporaryDirectory(prefix=".saving-", dir=folder) as name:
+        stage = Path(name)
+        yield stage
+        for output in OUTPUTS:
+            old, new = folder / output, stage / output
+            if same_file(old, map_in_use):
+                continue
+            if old.is_dir() and not old.is_symlink():
+                shutil.rmtree(old)
+            elif new.is_dir() or not new.exists():
+                old.unlink(missing_ok=True)
+            if output == MAP:  # SQLite would apply a killed run's journal to the new map
+                (folder / f"{MAP}-journal").unlink(missing_ok=True)
+            if new.exists():
+                new.replace(old)

@@ -1,0 +1,121 @@
+"""The result of a run, and its files."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from ..geometry.camera import Camera
+from ..geometry.poses import Trajectory, pose_from
+from ..records import DenseModel, DepthMap, SparseModel
+from .calibration import write_calibration
+from .colmap import write_colmap
+from .grid import OccupancyGrid, occupancy_grid, write_grid
+from .map_file import MapFile
+from .output import MAP, check_output, same_file, staged
+from .ply import write_ply
+from .preview import render_preview
+from .text import PathLike
+from .tum import write_tum
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    """The largest map. `map_file` must hold its keyframes."""
+
+    sparse: SparseModel
+    map_file: MapFile
+    online: Trajectory = field(default_factory=Trajectory)
+    """Each pose as it was first published."""
+    dense: DenseModel | None = None
+    depth_maps: Sequence[DepthMap] = ()
+    """At their final poses: the grid is made from them."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """What the host adds to the report: timings, dropped frames, notes."""
+
+    @property
+    def trajectory(self) -> Trajectory:
+        return self.sparse.trajectory
+
+    @property
+    def camera(self) -> Camera:
+        """The calibration used or found, at the input's resolution; of several, the one that took most keyframes."""
+        fields = self.map_file.keyframe_fields()
+        uses = Counter((fields[k]["camera_id"], *fields[k]["input_size"]) for k in self.sparse.keyframes.tolist())
+        camera_id, width, height = uses.most_common(1)[0][0]
+        return self.sparse.cameras[camera_id].resized(width, height)
+
+    @property
+    def report(self) -> dict[str, Any]:
+        sparse, dense = self.sparse, self.dense
+        counts = {"frames": sparse.frames, "posed": len(sparse.trajectory), "keyframes": len(sparse.keyframes)}
+        counts |= {"points": len(sparse.points), "maps": sparse.maps, "loops": sparse.loops}
+        if dense:
+            counts |= {"dense_points": len(dense.points), "triangles": len(dense.triangles)}
+        return {name: int(count) for name, count in counts.items()} | {"metric": bool(sparse.metric)} | self.facts
+
+    @property
+    def level_from_world(self) -> np.ndarray:
+        """The least rotation that makes z point up: the identity, unless given poses brought a world of their own."""
+        up = getattr(self.sparse, "up", np.array([0.0, 0, 1]))
+        axis = np.cross(up, [0, 0, 1]) if np.hypot(*up[:2]) > 1e-9 else np.array([1.0, 0, 0])
+        turn = axis / np.linalg.norm(axis) * np.arccos(np.clip(up[2], -1, 1))
+        return pose_from(cv2.Rodrigues(turn)[0], np.zeros(3))
+
+    def grid(self) -> OccupancyGrid | None:
+        """None unless the scale is metric and depth was measured."""
+        level = self.level_from_world
+        levelled = [replace(view, world_from_cam=level @ view.world_from_cam) for view in self.depth_maps]
+        return occupancy_grid(levelled) if self.sparse.metric else None
+
+    def save(self, folder: PathLike, overwrite: bool = False) -> dict[str, Any]:
+        """Write all output files, and give the contents of report.json."""
+        start, folder, report = time.perf_counter(), Path(folder), self.report
+        check_output(folder, overwrite, self.map_file.path)
+        with staged(folder, self.map_file.path) as stage:
+            write_tum(stage / "trajectory.tum", self.trajectory)
+            write_tum(stage / "trajectory_online.tum", self.online)
+            write_calibration(stage / "camera.yaml", self.camera)
+            write_ply(stage / "sparse.ply", self.sparse.points, self.sparse.colours)
+            if dense := self.dense:
+                write_ply(stage / "dense.ply", dense.points, dense.colours, dense.normals, dense.source)
+                write_ply(stage / "mesh.ply", dense.vertices, dense.vertex_colours, triangles=dense.triangles)
+            if grid := self.grid():
+                write_grid(stage, grid)
+                report["grid_from_world"] = self.level_from_world.round(9).tolist()
+            elif self.sparse.metric:
+                report["no_grid"] = "no dense depth was measured"
+            else:
+                report["no_grid"] = "the scale is unknown: give odometry, the camera's height or poses"
+            write_colmap(stage / "colmap", self.sparse, self.map_file)
+            if not same_file(folder / MAP, self.map_file.path):
+                self.map_file.copy_to(stage / MAP)
+            (stage / "preview.png").write_bytes(cv2.imencode(".png", self.preview())[1].tobytes())
+            report["export_s"] = round(time.perf_counter() - start, 3)
+            (stage / "report.json").write_text(json.dumps(report, indent=2) + "\n")
+        return report
+
+    def preview(self) -> np.ndarray:
+        """The BGR image of preview.png."""
+        jpeg = self.map_file.jpeg(self.sparse.keyframes[len(self.sparse.keyframes) // 2])
+        photo: Any = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
+        return render_preview(self.sparse, self.dense, self.level_from_world, photo, "   |   ".join(self.summary()))
+
+    def summary(self) -> list[str]:
+        """A few short phrases."""
+        report = self.report
+        path = np.linalg.norm(np.diff(self.trajectory.world_from_cam[:, :3, 3], axis=0), axis=1).sum()
+        return [
+            f"{report['posed']:,} of {report['frames']:,} frames posed",
+            f"{report['keyframes']:,} keyframes",
+            f"{report['points']:,} points",
+            *([f"{report['dense_points']:,} dense points"] if self.dense else []),
+            f"{report['loops']} loop{'' if report['loops'] == 1 else 's'}",
+            f"a path of {path:.1f} m" if report["metric"] else "scale unknown",
+        ]
