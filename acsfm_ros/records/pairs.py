@@ -1,16 +1,10 @@
 """Between `pair_scheduler` and `pose_estimator`, and on to the SfM."""
 
 from dataclasses import dataclass, field
-from enum import IntEnum
 
 import numpy as np
 
-
-class Outcome(IntEnum):
-    NONE_YET = 0
-    GENERAL = 1
-    PLANAR = 2
-    ROTATION_ONLY = 3
+from ..geometry.outcome import Outcome
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,129 @@
+"""The public estimators. Each gives None if no model is meaningful, and none takes a threshold.
+
+Common arguments:
+    best_first: the matches are sorted by quality, so the first are sampled first.
+    max_iterations: the most samples to draw. The search stops sooner once it is confident.
+    window_px: wrong matches fall within this radius of the right place, as with optical flow or a windowed search.
+        By default they are taken to spread as the target pixels do.
+"""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from ..geometry.camera import Camera
+from ..geometry.poses import pose_from
+from ..geometry.solvers.vectors import FOCAL, TRANSLATION
+from .fits import AbsolutePoseFit, MatrixFit, RelativePoseFit
+from .models import FUNDAMENTAL, HOMOGRAPHY, POSE, POSE_AND_FOCAL, ROTATION, SAMPLE_SIZE
+from .relative import EssentialRun, rotation_fit
+from .run import MAX_ITERATIONS, Matches, Run
+
+
+def estimate_essential(
+    pixels1: np.ndarray,
+    pixels2: np.ndarray,
+    camera: Camera,
+    camera2: Camera | None = None,
+    best_first: bool = False,
+    *,
+    max_iterations: int = MAX_ITERATIONS,
+    window_px: float | None = None,
+) -> RelativePoseFit | None:
+    """The relative pose of two calibrated views from matched pixels (n, 2), and whether the pair is degenerate."""
+    return EssentialRun(pixels1, pixels2, camera, camera2, best_first, window_px=window_px).run(max_iterations)
+
+
+def estimate_rotation(
+    pixels1: np.ndarray,
+    pixels2: np.ndarray,
+    camera: Camera,
+    camera2: Camera | None = None,
+    best_first: bool = False,
+    *,
+    max_iterations: int = MAX_ITERATIONS,
+    window_px: float | None = None,
+) -> RelativePoseFit | None:
+    """The rotation of a camera that turned on the spot, from matched pixels (n, 2)."""
+    run = _search(
+        ROTATION, Matches(pixels1, pixels2, camera, camera2 or camera, False, window_px), best_first, max_iterations
+    )
+    return run and rotation_fit(run)
+
+
+def estimate_homography(
+    pixels1: np.ndarray,
+    pixels2: np.ndarray,
+    size: tuple[int, int],
+    best_first: bool = False,
+    *,
+    max_iterations: int = MAX_ITERATIONS,
+    window_px: float | None = None,
+) -> MatrixFit | None:
+    """H with pixels2 ~ H pixels1, for matched pixels (n, 2) in images of `size` (width, height)."""
+    camera, ray_from_pixel, pixel_from_ray = _conditioning(*size)
+    run = _search(HOMOGRAPHY, Matches(pixels1, pixels2, camera, camera, False, window_px), best_first, max_iterations)
+    return run and MatrixFit(*run.verdict(), _normalised(pixel_from_ray.dot(run.matrix).dot(ray_from_pixel)))
+
+
+def estimate_fundamental(
+    pixels1: np.ndarray,
+    pixels2: np.ndarray,
+    size: tuple[int, int],
+    best_first: bool = False,
+    *,
+    max_iterations: int = MAX_ITERATIONS,
+    window_px: float | None = None,
+) -> MatrixFit | None:
+    """F of rank two with pixels2' F pixels1 = 0, for matched pixels (n, 2) in images of `size` (width, height)."""
+    camera, ray_from_pixel, _ = _conditioning(*size)
+    run = _search(FUNDAMENTAL, Matches(pixels1, pixels2, camera, camera, True, window_px), best_first, max_iterations)
+    return run and MatrixFit(*run.verdict(), _normalised(ray_from_pixel.T.dot(run.matrix).dot(ray_from_pixel)))
+
+
+def estimate_absolute_pose(
+    pixels: np.ndarray,
+    points: np.ndarray,
+    camera: Camera,
+    best_first: bool = False,
+    *,
+    max_iterations: int = MAX_ITERATIONS,
+    window_px: float | None = None,
+    hold_focal: bool = False,
+) -> AbsolutePoseFit | None:
+    """The pose of a camera that sees world points (n, 3) at pixels (n, 2).
+
+    An uncalibrated camera's focal length is estimated too, unless `hold_focal` is set.
+    """
+    kind = POSE if camera.calibrated or hold_focal else POSE_AND_FOCAL
+    matches = Matches(points, pixels, None, camera, False, window_px)
+    if not (run := _search(kind, matches, best_first, max_iterations)):
+        return None
+    if kind == POSE_AND_FOCAL:
+        factor = run.model[FOCAL]
+        if not 0.1 < factor * camera.fx / max(camera.size) < 50:
+            return None
+        camera = replace(camera, fx=camera.fx * factor, fy=camera.fy * factor)
+    turn = run.matrix
+    return AbsolutePoseFit(
+        *run.verdict(), pose_from(turn, run.model[TRANSLATION:FOCAL] - turn.dot(matches.centre)), camera
+    )
+
+
+def _search(kind: int, matches: Matches, best_first: bool, iterations: int) -> Run | None:
+    # Models with so few inliers that the budget would find them once in twenty runs are rejected early.
+    least_share = 0.0 if best_first else (0.05 / max(iterations, 1)) ** (1 / SAMPLE_SIZE[kind])
+    run = Run(kind, matches, best_first, least_share)
+    return run if run.advance(iterations) else None
+
+
+@functools.lru_cache(maxsize=16)
+def _conditioning(width: int, height: int) -> tuple[Camera, np.ndarray, np.ndarray]:
+    """A nominal camera, whose rays are well-scaled homogeneous coordinates, and its matrix's inverse and matrix."""
+    camera = Camera.guess(width, height)
+    return camera, np.linalg.inv(camera.matrix), camera.matrix
+
+
+def _normalised(matrix: np.ndarray) -> np.ndarray:
+    return matrix / np.vdot(matrix, matrix) ** 0.5

@@ -1,0 +1,58 @@
+"""Plain pointers for compiled code.
+
+A pointer has no reference count, strides or negative indices. Loops over it vectorise without run-time checks and
+compile several times faster than loops over arrays. It is valid while its array, or the function that made it, lives.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+Pointer = Any
+
+
+@intrinsic(prefer_literal=True)
+def stack(_: Any, size: Any, dtype: Any) -> Any:
+    """`stack(size, np.float64)`: uninitialised room for a constant number of values."""
+    if not isinstance(size, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        room = cgutils.alloca_once(builder, context.get_data_type(dtype.dtype), size=size.literal_value)
+        room.align = 64
+        return room
+
+    return types.CPointer(dtype.dtype)(size, dtype), generate
+
+
+@intrinsic
+def start_of(_: Any, array: Any) -> Any:
+    """A pointer to the first element of a contiguous array that the calling Python code holds."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.make_array(array)(context, builder, arguments[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
+@intrinsic
+def past(_: Any, pointer: Any, count: Any) -> Any:
+    """The pointer `count` elements further on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.gep(arguments[0], [arguments[1]])
+
+    return pointer(pointer, types.int64), generate
+
+
+@intrinsic
+def bits_of(_: Any, value: Any) -> Any:
+    """The bits of a float32, which order as positive values do."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], ir.IntType(32))
+
+    return types.uint32(types.float32), generate
