@@ -11,6 +11,7 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from ..errors import InputError
+from .text import natural_order
 
 TRANSFORMS = "tf2_msgs/msg/TFMessage"
 
@@ -36,7 +37,7 @@ class Bag:
         """Why reading stopped early, if it did."""
         self._files = ExitStack()
         try:
-            self._parts = [self._open(part) for part in parts]
+            self._parts = [reader for part in parts for reader in self._open(part)]
         except Exception as error:
             self._files.close()
             raise InputError(f"cannot be read as a bag: {_one_line(error)}") from None
@@ -63,14 +64,15 @@ class Bag:
             except Exception as error:
                 self.damage = _one_line(error)
 
-    def _open(self, path: Path) -> "_Indexed | _Mcap":
+    def _open(self, path: Path) -> "list[_Indexed | _Mcap]":
         ros1 = path.is_file() and path.name.endswith((".bag", ".bag.active"))
         try:
-            return _Indexed(self._files.enter_context((rosbag1.Reader if ros1 else rosbag2.Reader)(path)), ros1)
+            return [_Indexed(self._files.enter_context((rosbag1.Reader if ros1 else rosbag2.Reader)(path)), ros1)]
         except rosbag2.ReaderError:
-            if path.suffix != ".mcap":
+            files = sorted(path.glob("*.mcap"), key=natural_order) if path.is_dir() else [path]
+            if not files or files[0].suffix != ".mcap":
                 raise
-            return _Mcap(path)
+            return [_Mcap(file) for file in files]
 
 
 class _Indexed:

@@ -137,17 +137,20 @@ class MapFile:
 
     def keyframes(self) -> Iterator[Keyframe]:
         """One at a time, so that their images need not all be in memory."""
-        for id_, fields in self.keyframe_fields().items():
-            with self._connection() as db:
-                for data, jpeg in db.execute("SELECT arrays, jpeg FROM keyframes WHERE id = ?", (id_,)).fetchall():
-                    stream = BytesIO(data)
-                    fields |= {name: npy.read_array(stream, allow_pickle=False) for name in _KEYFRAME_ARRAYS}
-                    fields |= {"camera": Camera(**fields["camera"]), "input_size": tuple(fields["input_size"])}
-                    if (image := cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)) is None:
-                        raise ValueError(f"the image of keyframe {id_} cannot be decoded")
-                    fields["image"] = image
-            if "image" in fields:  # else it was culled meanwhile
-                yield Keyframe(id=id_, **fields)
+        return filter(None, map(self.keyframe, self.keyframe_fields()))
+
+    def keyframe(self, keyframe: int) -> Keyframe | None:
+        """None if it is culled or not yet committed."""
+        with self._connection() as db:
+            row = db.execute("SELECT fields, arrays, jpeg FROM keyframes WHERE id = ?", (int(keyframe),)).fetchone()
+            if row is None:
+                return None
+            fields, arrays = json.loads(row[0]), BytesIO(row[1])
+            fields |= {name: npy.read_array(arrays, allow_pickle=False) for name in _KEYFRAME_ARRAYS}
+            fields |= {"camera": Camera(**fields["camera"]), "input_size": tuple(fields["input_size"])}
+            if (image := cv2.imdecode(np.frombuffer(row[2], np.uint8), cv2.IMREAD_COLOR)) is None:
+                raise ValueError(f"the image of keyframe {keyframe} cannot be decoded")
+            return Keyframe(id=int(keyframe), image=image, **fields)
 
     def jpeg(self, keyframe: int) -> bytes:
         with self._connection() as db:

@@ -44,8 +44,9 @@ def read_mask(path: PathLike) -> np.ndarray:
             raise InputError(f"larger than the limit of {MAX_MASK_MB} MB")
         if (image := read_header(Path(path).read_bytes())) is None:
             raise InputError("not an image")
-        pixels = np.asarray((ImageOps.exif_transpose(image) or image).convert("RGBA"))
-        level = pixels[..., :3].max(axis=2) * (pixels[..., 3] > 127)
+        image = ImageOps.exif_transpose(image) or image
+        pixels = np.asarray(image if image.mode.startswith("I") else image.convert("RGBA"))
+        level = pixels if pixels.ndim == 2 else pixels[..., :3].max(axis=2) * (pixels[..., 3] > 127)
         if not level.any():
             raise InputError("it hides the whole image: paint white what is to be used, and black what to ignore")
         return np.where(level > level.max() // 2, 255, 0).astype(np.uint8)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,13 +38,22 @@ def read_text(path: PathLike, limit_mb: int) -> str:
 
 
 def parse_yaml(text: str, loader: Any) -> Any:
-    """The first document."""
+    """The first document. Tabs, which YAML forbids and editors insert, count as spaces."""
     try:
-        return next(yaml.load_all(text, loader), None)
+        parser = loader(text.expandtabs(4))
+        if not parser.check_node():
+            return None
+        root = parser.get_node()
+        names = [str(name.value) for name, _ in root.value] if isinstance(root, yaml.MappingNode) else []
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        document = parser.construct_document(root)
     except yaml.MarkedYAMLError as error:
         raise InputError(f"line {error.problem_mark.line + 1 if error.problem_mark else 1}: {error.problem}") from None
     except (yaml.YAMLError, RecursionError, ValueError):
         raise InputError("not a YAML file in UTF-8") from None
+    if repeated:
+        raise InputError(f"{repeated[0]!r:.40} is given twice")
+    return document
 
 
 def natural_order(file: Path) -> tuple[list[str | int], str]:

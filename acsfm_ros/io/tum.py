@@ -48,7 +48,7 @@ def read_tum(path: PathLike) -> Trajectory:
     with naming(f"trajectory {path}"):
         rows = []
         for number, line in enumerate(read_text(path, MAX_TRAJECTORY_MB).split("\n"), 1):
-            cells = line.partition("#")[0].replace(",", " ").split()
+            cells = _cells(line.partition("#")[0])
             if cells and cells != COLUMNS.split():
                 rows.append(_row(cells, number))
         if len(rows) < 2:
@@ -62,6 +62,12 @@ def write_tum(path: PathLike, trajectory: Trajectory) -> None:
     table = np.column_stack([trajectory.times, poses[:, :3, 3], quaternion_of(poses)])
     with Path(path).open("w") as file:
         np.savetxt(file, table, fmt=["%.6f"] + ["%.9f"] * 7, header=COLUMNS)
+
+
+def _cells(line: str) -> list[str]:
+    """One kind of separator to a line, so that a decimal comma is never taken for one."""
+    separator = next((mark for mark in ";," if mark in line), None)
+    return [cell.strip() for cell in line.strip().rstrip(";,").split(separator)] if line.strip(" \t;,") else []
 
 
 def _row(cells: list[str], number: int) -> list[float]:

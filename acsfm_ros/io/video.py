@@ -102,11 +102,9 @@ def _video_stream(container: Any) -> Any:
 
 def _duration_s(container: Any, stream: Any) -> float:
     """Of the video alone, or 0: a sound track may run on after it."""
-    if stream.duration:
-        return float(stream.duration * stream.time_base)
     if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):  # Matroska
         return 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3]) - (container.start_time or 0) / av.time_base
-    return 0.0
+    return float(stream.duration * stream.time_base) if stream.duration else 0.0
 
 
 def _grey(picture: Any, megapixels: float) -> np.ndarray:
