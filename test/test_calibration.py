@@ -166,6 +166,12 @@ def test_bad_trajectory_names_the_line(tmp_path, line):
         read_tum(tmp_path / "a.tum")
 
 
+def test_trajectory_with_qw_first_is_refused(tmp_path):
+    (tmp_path / "a.tum").write_text("# t x y z qw qx qy qz\n0 0 0 0 1 0 0 0\n1 0 0 0 1 0 0 0\n")
+    with pytest.raises(InputError, match="qw first"):
+        read_tum(tmp_path / "a.tum")
+
+
 def test_settings_file(tmp_path):
     (path := tmp_path / "settings.yaml").write_text("work_megapixels: 3e-1\ndense: no\nanchor_database: rooms.npz\n")
     assert read_config(path) == Config(work_megapixels=0.3, dense=False, anchor_database=str(tmp_path / "rooms.npz"))

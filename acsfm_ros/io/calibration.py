@@ -137,7 +137,7 @@ def _camera_from_fields(fields: Any) -> Camera:
             raise InputError("holds several cameras: keep only the one that took the images, as cam0")
         fields = fields["cam0"]
     fields = {str(key).lower().replace("_", "").replace(" ", ""): value for key, value in fields.items()}
-    if (projection := fields.get("cameramodel", "pinhole")) != "pinhole":
+    if (projection := str(fields.get("cameramodel", "pinhole")).lower()) != "pinhole":
         raise InputError(
             f"camera_model {projection!r:.40} is not supported: calibrate as pinhole, radtan or equidistant"
         )

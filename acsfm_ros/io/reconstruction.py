@@ -34,8 +34,8 @@ class Reconstruction:
     online: Trajectory = field(default_factory=Trajectory)
     """Each pose as it was first published."""
     dense: DenseModel | None = None
-    depth_maps: Sequence[DepthMap] = ()
-    """At their final poses: the grid is made from them."""
+    grid: OccupancyGrid | None = None
+    """In the world levelled by `level_from_world`."""
     facts: dict[str, Any] = field(default_factory=dict)
     """What the host adds to the report: timings, dropped frames, notes."""
 
@@ -60,20 +60,6 @@ class Reconstruction:
             counts |= {"dense_points": len(dense.points), "triangles": len(dense.triangles)}
         return {name: int(count) for name, count in counts.items()} | {"metric": bool(sparse.metric)} | self.facts
 
-    @property
-    def level_from_world(self) -> np.ndarray:
-        """The least rotation that makes z point up: the identity, unless given poses brought a world of their own."""
-        up = getattr(self.sparse, "up", np.array([0.0, 0, 1]))
-        axis = np.cross(up, [0, 0, 1]) if np.hypot(*up[:2]) > 1e-9 else np.array([1.0, 0, 0])
-        turn = axis / np.linalg.norm(axis) * np.arccos(np.clip(up[2], -1, 1))
-        return pose_from(cv2.Rodrigues(turn)[0], np.zeros(3))
-
-    def grid(self) -> OccupancyGrid | None:
-        """None unless the scale is metric and depth was measured."""
-        level = self.level_from_world
-        levelled = [replace(view, world_from_cam=level @ view.world_from_cam) for view in self.depth_maps]
-        return occupancy_grid(levelled) if self.sparse.metric else None
-
     def save(self, folder: PathLike, overwrite: bool = False) -> dict[str, Any]:
         """Write all output files, and give the contents of report.json."""
         start, folder, report = time.perf_counter(), Path(folder), self.report
@@ -86,9 +72,9 @@ class Reconstruction:
             if dense := self.dense:
                 write_ply(stage / "dense.ply", dense.points, dense.colours, dense.normals, dense.source)
                 write_ply(stage / "mesh.ply", dense.vertices, dense.vertex_colours, triangles=dense.triangles)
-            if grid := self.grid():
-                write_grid(stage, grid)
-                report["grid_from_world"] = self.level_from_world.round(9).tolist()
+            if self.grid and self.sparse.metric:
+                write_grid(stage, self.grid)
+                report["grid_from_world"] = level_from_world(self.sparse).round(9).tolist()
             elif self.sparse.metric:
                 report["no_grid"] = "no dense depth was measured"
             else:
@@ -105,7 +91,9 @@ class Reconstruction:
         """The BGR image of preview.png."""
         jpeg = self.map_file.jpeg(self.sparse.keyframes[len(self.sparse.keyframes) // 2])
         photo: Any = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
-        return render_preview(self.sparse, self.dense, self.level_from_world, photo, "   |   ".join(self.summary()))
+        return render_preview(
+            self.sparse, self.dense, level_from_world(self.sparse), photo, "   |   ".join(self.summary())
+        )
 
     def summary(self) -> list[str]:
         """A few short phrases."""
@@ -119,3 +107,18 @@ class Reconstruction:
             f"{report['loops']} loop{'' if report['loops'] == 1 else 's'}",
             f"a path of {path:.1f} m" if report["metric"] else "scale unknown",
         ]
+
+
+def level_from_world(sparse: SparseModel) -> np.ndarray:
+    """The least rotation that makes z point up: the identity, unless given poses brought a world of their own."""
+    up = getattr(sparse, "up", np.array([0.0, 0, 1]))
+    axis = np.cross(up, [0, 0, 1]) if np.hypot(*up[:2]) > 1e-9 else np.array([1.0, 0, 0])
+    turn = axis / np.linalg.norm(axis) * np.arccos(np.clip(up[2], -1, 1))
+    return pose_from(cv2.Rodrigues(turn)[0], np.zeros(3))
+
+
+def grid_of(sparse: SparseModel, depth_maps: Sequence[DepthMap]) -> OccupancyGrid | None:
+    """From the depth maps of this map's keyframes. None unless the scale is metric and depth was measured."""
+    level, keyframes = level_from_world(sparse), set(sparse.keyframes.tolist() if sparse.metric else [])
+    views = [view for view in depth_maps if view.keyframe in keyframes]
+    return occupancy_grid([replace(view, world_from_cam=level @ view.world_from_cam) for view in views])

@@ -38,9 +38,9 @@ def read_text(path: PathLike, limit_mb: int) -> str:
 
 
 def parse_yaml(text: str, loader: Any) -> Any:
-    """The first document. Tabs, which YAML forbids and editors insert, count as spaces."""
+    """The first document. Tabs from editors and no-break spaces from web pages count as spaces."""
     try:
-        parser = loader(text.expandtabs(4))
+        parser = loader(text.expandtabs(4).replace("\xa0", " "))
         if not parser.check_node():
             return None
         root = parser.get_node()

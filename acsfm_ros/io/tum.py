@@ -1,5 +1,6 @@
 """TUM trajectories: lines of `time tx ty tz qx qy qz qw`, world from optical frame."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +50,9 @@ def read_tum(path: PathLike) -> Trajectory:
         rows = []
         for number, line in enumerate(read_text(path, MAX_TRAJECTORY_MB).split("\n"), 1):
             cells = _cells(line.partition("#")[0])
-            if cells and cells != COLUMNS.split():
+            if not rows and re.search(r"q\w*w\b.*q\w*x\b", line.lower()):
+                raise InputError(f"line {number} puts qw first, and the columns must be `{COLUMNS}`")
+            if cells and not re.fullmatch(r"\D+ t?x t?y t?z qx qy qz qw", " ".join(cells).lower()):
                 rows.append(_row(cells, number))
         if len(rows) < 2:
             raise InputError(f"needs at least two lines of `{COLUMNS}`")
@@ -67,7 +70,7 @@ def write_tum(path: PathLike, trajectory: Trajectory) -> None:
 def _cells(line: str) -> list[str]:
     """One kind of separator to a line, so that a decimal comma is never taken for one."""
     separator = next((mark for mark in ";," if mark in line), None)
-    return [cell.strip() for cell in line.strip().rstrip(";,").split(separator)] if line.strip(" \t;,") else []
+    return [cell.strip(' \t"') for cell in line.strip().rstrip(";,").split(separator)] if line.strip(" \t;,") else []
 
 
 def _row(cells: list[str], number: int) -> list[float]:
