@@ -1,12 +1,14 @@
 """The output folder. An earlier run in it is replaced only when asked, and only by a complete new one."""
 
+import itertools
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, NoReconstruction
+from .map_file import MapFile
 from .text import naming
 
 MAP = "map.acsfm"
@@ -40,6 +42,27 @@ def check_output(folder: Path, overwrite: bool, map_in_use: Path | None = None) 
 
 def same_file(first: Path, second: Path | None) -> bool:
     return second is not None and first.exists() and second.exists() and first.samefile(second)
+
+
+@contextmanager
+def working_map(folder: Path) -> Iterator[Path]:
+    """Where a new run writes its map: in its final place or, while an earlier run is there, beside it.
+
+    A run that fails leaves its map behind only if there is something in it to export.
+    """
+    path = folder / MAP
+    if any((folder / name).exists() for name in OUTPUTS):
+        names = (folder / f"map.new{number or ''}.acsfm" for number in itertools.count())
+        path = next(name for name in names if not name.exists())
+    try:
+        yield path
+    except BaseException as error:
+        with suppress(InputError, OSError):
+            if isinstance(error, NoReconstruction) or not path.stat().st_size or not MapFile(path, False).state():
+                path.unlink()
+        raise
+    if path.name != MAP:
+        path.unlink()
 
 
 @contextmanager
