@@ -37,6 +37,10 @@ class TwoView:
     """(m, 2) float32: each inlier's distance from the two cameras, in baselines; NaN without parallax."""
     tentative: int = 0
     """How many matches the descriptors gave."""
+    distinct_ratio: float = 0.0
+    """The share of those that pass a strict ratio test."""
     inlier_ratio: float = 0.0
-    """The share of those that fit or, with no model yet, that their ratio tests promise."""
+    """The share of those that fit."""
+    spent: int = 0
+    """The request's `spent` plus its iterations, by which a repeated answer is known."""
     by_walk: bool = False

@@ -1,0 +1,128 @@
+"""Answers pair requests: match, test the walks' poses, else sample, then look for more matches."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..acransac import EssentialRun, RelativePoseFit, estimate_fundamental
+from ..acransac.scoring import ITERATION
+from ..config import Config
+from ..geometry.camera import Camera
+from ..geometry.triangulation import ray_distances
+from ..matching import Descriptors
+from ..records import Keyframe, MapUpdate, Outcome, PairRequest, TwoView
+from .hashing import more_matches
+
+DISTINCT_RATIO = 0.8
+CONVINCING_LOG10_NFA = -6.0
+"""A run tests thousands of pairs, and one false edge is too many."""
+FINISHING_ITERATIONS = 200
+"""Once a batch has found a model, the search goes on for at most this long to better it."""
+CACHED_PAIRS = 4096
+
+
+@dataclass(frozen=True)
+class View:
+    camera_id: int
+    pixels: np.ndarray
+    descriptors: Descriptors
+    is_photo: bool
+
+
+class PoseEstimator:
+    """An answer depends only on the request and the cameras, so any estimator may take any request.
+
+    Several threads may call `estimate` at once.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._views: dict[int, View] = {}
+        self._cameras: dict[int, Camera] = {}
+        self._matches: OrderedDict[tuple[int, int], tuple[np.ndarray, float]] = OrderedDict()
+
+    def add_keyframe(self, keyframe: Keyframe) -> None:
+        self._cameras.setdefault(keyframe.camera_id, keyframe.camera)
+        descriptors = Descriptors(keyframe.descriptors)
+        self._views[keyframe.id] = View(keyframe.camera_id, keyframe.pixels, descriptors, keyframe.is_photo)
+
+    def add_update(self, update: MapUpdate) -> None:
+        self._cameras.update(update.cameras)
+        for keyframe in update.culled.tolist():
+            self._views.pop(keyframe, None)
+
+    def estimate(self, request: PairRequest) -> TwoView:
+        """A keyframe that is unknown, or was culled, has no matches."""
+        spent = request.spent + request.iterations
+        nothing = np.eye(4), np.empty((0, 2), np.int32), 0.0, np.inf
+        answer = TwoView(request.first, request.second, Outcome.NONE_YET, *nothing, spent=spent)
+        first, second = self._views.get(request.first), self._views.get(request.second)
+        if first is None or second is None or first.is_photo != second.is_photo:
+            return answer
+        matches, distinct_ratio = self._match(request, first, second)
+        answer = replace(answer, tentative=len(matches), distinct_ratio=distinct_ratio)
+        pixels = first.pixels.take(matches[:, 0], axis=0), second.pixels.take(matches[:, 1], axis=0)
+        cameras = self._cameras[first.camera_id], self._cameras[second.camera_id]
+        fit, by_walk = _search(EssentialRun(*pixels, *cameras, best_first=True), request)
+        if fit is None:
+            return answer
+        pose, inliers, threshold_px = fit.second_from_first, fit.inliers, fit.threshold_px
+        epipolar = _cross_matrix(pose[:3, 3]) @ pose[:3, :3]
+        if first.is_photo and fit.outcome == Outcome.GENERAL and not (cameras[0].calibrated and cameras[1].calibrated):
+            # A wrong focal length loses matches, or widens the threshold, where a fundamental matrix does neither.
+            free = estimate_fundamental(*pixels, cameras[1].size, True, max_iterations=FINISHING_ITERATIONS)
+            if free and free.log10_nfa < fit.log10_nfa:
+                inliers, threshold_px = free.inliers, free.threshold_px
+                epipolar = cameras[1].matrix.T @ free.matrix @ cameras[0].matrix
+        matches = matches[inliers]
+        answer = replace(
+            answer,
+            outcome=fit.outcome,
+            second_from_first=pose,
+            threshold_px=threshold_px,
+            log10_nfa=fit.log10_nfa,
+            inlier_ratio=len(matches) / answer.tentative,
+            by_walk=by_walk,
+        )
+        if fit.outcome != Outcome.ROTATION_ONLY:
+            matches = np.concatenate([matches, self._more(first, second, epipolar, threshold_px, matches)])
+        rays = cameras[0].bearings(first.pixels[matches[:, 0]]), cameras[1].bearings(second.pixels[matches[:, 1]])
+        return replace(answer, matches=matches, depths=_depths(pose, *rays))
+
+    def _match(self, request: PairRequest, first: View, second: View) -> tuple[np.ndarray, float]:
+        """Tentative matches, best first, and their share of distinct ones. They are kept for the pair's next batch."""
+        if (found := self._matches.get(pair := (request.first, request.second))) is None:
+            matches, ratios = first.descriptors.match(second.descriptors)
+            found = self._matches[pair] = matches, int(np.sum(ratios < DISTINCT_RATIO)) / max(len(ratios), 1)
+            if len(self._matches) > CACHED_PAIRS:
+                self._matches.popitem(last=False)
+        return found
+
+    def _more(
+        self, first: View, second: View, epipolar: np.ndarray, threshold_px: float, inliers: np.ndarray
+    ) -> np.ndarray:
+        one, other = self._cameras[first.camera_id], self._cameras[second.camera_id]
+        bearings = one.bearings(first.pixels), other.bearings(second.pixels)
+        descriptors = first.descriptors.values, second.descriptors.values
+        return more_matches(epipolar, threshold_px / other.focal_px, bearings, descriptors, inliers)
+
+
+def _search(run: EssentialRun, request: PairRequest) -> tuple[RelativePoseFit | None, bool]:
+    """A convincing fit, if any, and whether a walk gave it."""
+    if len(request.walks) and (fit := run.try_poses(request.walks)) and fit.log10_nfa < CONVINCING_LOG10_NFA:
+        return fit, True
+    run._run.state[ITERATION] = request.spent
+    fit = run.run(request.iterations) if request.iterations else None
+    if fit and not run.confident:
+        fit = run.run(FINISHING_ITERATIONS)
+    return fit if fit and fit.log10_nfa < CONVINCING_LOG10_NFA else None, False
+
+
+def _cross_matrix(vector: np.ndarray) -> np.ndarray:
+    x, y, z = vector.tolist()
+    return np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+
+
+def _depths(second_from_first: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    depths = ray_distances(first @ second_from_first[:3, :3].T, second, -second_from_first[:3, 3])[0]
+    return np.where(depths > 0, depths, np.nan).astype(np.float32)
