@@ -1,0 +1,1 @@
+class ShapeAnchors: pass
