@@ -69,7 +69,11 @@ def _layout(folder: Path) -> tuple[Pairs, int, str]:
         depths = {file.stem: file for file in _images(folder / "depth", "*")}
     else:
         colours, depths = (
-            {str(file).rsplit(".", 2)[0]: file for inner in ("", "*/") for file in _images(folder, f"{inner}*.{kind}.*")}
+            {
+                str(file).rsplit(".", 2)[0]: file
+                for inner in ("", "*/")
+                for file in _images(folder, f"{inner}*.{kind}.*")
+            }
             for kind in ("color", "depth")
         )
     if not colours:
@@ -139,7 +143,9 @@ def _read_frame(colour_file: Path, depth_file: Path, units_per_m: int, camera: C
     with naming(depth_file):
         depth = _decode(depth_file, cv2.IMREAD_UNCHANGED)
         if depth.dtype != np.uint16 or depth.ndim != 2:
-            raise InputError(f"depth must be one channel of uint16, not {np.atleast_3d(depth).shape[2]} of {depth.dtype}")
+            raise InputError(
+                f"depth must be one channel of uint16, not {np.atleast_3d(depth).shape[2]} of {depth.dtype}"
+            )
         if depth.shape != (height, width):
             raise InputError(
                 f"its size, {depth.shape[1]}x{depth.shape[0]}, is not that of {colour_file.name}, {width}x{height}: "

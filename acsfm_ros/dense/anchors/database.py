@@ -89,7 +89,9 @@ class AnchorDatabase:
         return cls(shapes, (focals / FRAME_SIZE[0]).astype(np.float32), descriptors, mean, whitening)
 
     def only(self, frames: Sequence[int] | np.ndarray) -> "AnchorDatabase":
-        return AnchorDatabase(*(a[frames] for a in (self.shapes, self.focals, self.descriptors)), self.mean, self.whitening)
+        return AnchorDatabase(
+            *(a[frames] for a in (self.shapes, self.focals, self.descriptors)), self.mean, self.whitening
+        )
 
     @cached_property
     def inverse(self) -> np.ndarray:

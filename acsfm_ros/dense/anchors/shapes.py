@@ -4,8 +4,6 @@ Both are sampled on SIDE x SIDE rays. With s the shape's inverse depth and (u, v
 window, the aligned inverse depth is a s + b u + c v + d: a is the scale, and the rest tilts it while planes stay flat.
 """
 
-
-
 import numpy as np
 from numpy import float32 as f32
 
