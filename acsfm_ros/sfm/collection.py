@@ -1,0 +1,210 @@
+"""`incremental_sfm` for photos in any order: it gathers keyframes and verified pairs, and builds when asked to."""
+
+import dataclasses
+import json
+import threading
+
+import numpy as np
+
+from ..config import Config
+from ..geometry.camera import Camera
+from ..geometry.poses import Trajectory, invert, pose_from
+from ..geometry.rays import positions
+from ..records import SIGHTING, Keyframe, MapUpdate, Outcome, Pose, SparseModel, State, Tracks, TwoView
+from .photo_growth import build_maps, map_at_given_poses, resect
+from .photo_map import NO_POINT, PAIR, VIEW, PhotoMap
+
+STATE_PREFIX = "photos/"
+ARRAYS = [field.name for field in dataclasses.fields(PhotoMap) if field.name != "cameras"]
+
+
+class PhotoSfm:
+    """Has `IncrementalSfm`'s interface. `finish` does all the work, and may be called again after more photos."""
+
+    def __init__(
+        self, config: Config, poses: Trajectory | None = None, state: dict[str, np.ndarray] | None = None
+    ) -> None:
+        self._config, self._given = config, poses
+        self._lock = threading.Lock()
+        self._photos = PhotoMap({})
+        self._metric, self._corrections = False, 0
+        if state:
+            facts = json.loads(state[STATE_PREFIX + "facts"].tobytes())
+            cameras = {int(key): Camera(**values) for key, values in facts["cameras"].items()}
+            self._photos = PhotoMap(cameras, **{name: state[STATE_PREFIX + name].copy() for name in ARRAYS})
+            self._metric = facts["metric"]
+        self._photos.index()
+        self._new_views: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self._new_pairs: list[tuple[np.ndarray, np.ndarray]] = []
+        self._view_of_id = {keyframe: view for view, keyframe in enumerate(self._photos.views["id"].tolist())}
+        self._first_features = self._photos.starts.tolist()
+        self._paired = set(map(tuple, self._photos.pairs["views"].tolist()))
+        self._stored_views = len(self._view_of_id)
+
+    def track(self, tracks: Tracks) -> Pose:
+        return Pose(
+            tracks.frame, tracks.time, State.INITIALISING, "photos are posed after the last one", None, 0, False
+        )
+
+    def add_odometry(self, time: float, odom_from_cam: np.ndarray) -> None:
+        """Photos have no path along which odometry could be compared; `poses` gives them a scale."""
+
+    def add_keyframe(self, keyframe: Keyframe) -> MapUpdate:
+        with self._lock:
+            if keyframe.id not in self._view_of_id:
+                self._view_of_id[keyframe.id] = len(self._view_of_id)
+                self._first_features.append(self._first_features[-1] + len(keyframe.pixels))
+                self._photos.cameras.setdefault(keyframe.camera_id, keyframe.camera)
+                view = np.array(
+                    [(keyframe.id, keyframe.camera_id, keyframe.time, len(keyframe.pixels), -1, False)], VIEW
+                )
+                columns, rows = np.rint(keyframe.pixels).astype(int).T
+                self._new_views.append((view, keyframe.pixels, keyframe.image[rows, columns, ::-1]))
+            return self._update(np.empty(0, SIGHTING), np.empty((0, 3), np.int32))
+
+    def add_pair(self, pair: TwoView) -> None:
+        with self._lock:
+            views = self._view_of_id.get(pair.first, -1), self._view_of_id.get(pair.second, -1)
+            if pair.outcome == Outcome.NONE_YET or min(views) < 0 or views in self._paired:
+                return
+            self._paired.add(views)
+            kind = _parallax_deg(pair.depths), pair.threshold_px, pair.outcome == Outcome.GENERAL
+            row = np.array([(views, len(pair.matches), *kind, pair.second_from_first)], PAIR)
+            self._new_pairs.append((row, pair.matches + np.array([self._first_features[v] for v in views], np.int32)))
+
+    def finish(self) -> MapUpdate:
+        with self._lock:
+            photos = self._gather()
+            if self._config.localize:
+                self._localise()
+            else:
+                self._build()
+            photos.compact()
+            self._corrections += 1
+            sightings = self._sightings(np.flatnonzero(photos.views["map"] >= 0))
+            return self._update(sightings, _covisible(sightings))
+
+    def model(self) -> SparseModel:
+        """The map with the most photos, as of the last `finish`."""
+        with self._lock:
+            photos, map_id = self._photos, self._largest()
+            views = photos.members(map_id)
+            sightings = self._sightings(views)
+            points, first, sightings["point"] = np.unique(sightings["point"], return_index=True, return_inverse=True)
+            own = views[views >= self._stored_views] if len(photos.views) > self._stored_views else views
+            own = own[np.argsort(photos.views["time"][own], kind="stable")]
+            joined = photos.pairs["views"][(photos.views["map"][photos.pairs["views"]] == map_id).all(axis=1)]
+            return SparseModel(
+                cameras=dict(photos.cameras),
+                keyframes=photos.views["id"][views],
+                world_from_cam=photos.world_from_cam[views],
+                points=positions(photos.rays[points]),
+                colours=photos.colours[photos.observations(views)[0][first]],
+                sightings=sightings,
+                edges=photos.views["id"][joined],
+                trajectory=Trajectory(photos.views["time"][own], photos.world_from_cam[own]),
+                metric=self._metric,
+                frames=len(self._view_of_id) - self._stored_views or self._stored_views,
+                maps=len(set(photos.views["map"].tolist()) - {-1}),
+                loops=0,
+            )
+
+    def state(self) -> dict[str, np.ndarray]:
+        with self._lock:
+            photos = self._gather()
+            cameras = {key: dataclasses.asdict(camera) for key, camera in photos.cameras.items()}
+            facts = json.dumps({"cameras": cameras, "metric": self._metric}).encode()
+            arrays = {name: getattr(photos, name).copy() for name in ARRAYS} | {"facts": np.frombuffer(facts, np.uint8)}
+            return {STATE_PREFIX + name: array for name, array in arrays.items()}
+
+    def _gather(self) -> PhotoMap:
+        """Append to the arrays what has arrived."""
+        photos, count = self._photos, len(self._new_views)
+        if count or self._new_pairs:
+            added = dict(zip(("views", "pixels", "colours"), zip(*self._new_views)))
+            added |= dict(zip(("pairs", "links"), zip(*self._new_pairs)))
+            added["world_from_cam"], added["limits_px"] = (np.tile(np.eye(4), (count, 1, 1)),), (np.zeros(count),)
+            added["point_of"] = (np.full(self._first_features[-1] - len(photos.pixels), NO_POINT, np.int32),)
+            for name, parts in added.items():
+                setattr(photos, name, np.concatenate([getattr(photos, name), *parts]))
+            self._new_views, self._new_pairs = [], []
+            photos.index()
+        return photos
+
+    def _localise(self) -> None:
+        map_id = self._largest()
+        for view in self._photos.members(-1).tolist():
+            resect(self._photos, view, map_id)
+
+    def _build(self) -> None:
+        photos = self._photos
+        if self._given is not None:
+            found = {view: self._given.at(photos.views["time"][view]) for view in photos.members(-1).tolist()}
+            if given := {view: pose for view, pose in found.items() if pose is not None}:
+                map_at_given_poses(photos, given)
+                self._metric = True
+        for map_id in build_maps(photos):
+            views = photos.members(map_id)
+            photos.move(views, _level_from_world(photos.world_from_cam[views]))
+
+    def _largest(self) -> int:
+        views = self._photos.views
+        maps = views["map"][views["given"] if views["given"].any() else views["map"] >= 0]
+        return int(np.bincount(maps, minlength=1).argmax())
+
+    def _sightings(self, views: np.ndarray) -> np.ndarray:
+        photos = self._photos
+        features, points = photos.observations(views)
+        seen_by, sightings = photos.view_of[features], np.empty(len(features), SIGHTING)
+        sightings["keyframe"], sightings["point"] = photos.views["id"][seen_by], points
+        sightings["pixel"], axes = photos.pixels[features], invert(photos.world_from_cam)[:, 2][seen_by]
+        sightings["depth"] = np.einsum("ij,ij->i", axes[:, :3], positions(photos.rays)[points]) + axes[:, 3]
+        return sightings
+
+    def _update(self, sightings: np.ndarray, covisible: np.ndarray) -> MapUpdate:
+        photos = self._photos
+        posed = photos.views["map"] >= 0
+        return MapUpdate(
+            cameras=dict(photos.cameras),
+            keyframes=photos.views["id"][posed],
+            world_from_cam=photos.world_from_cam[posed],
+            map_ids=photos.views["map"][posed],
+            active_map=self._largest(),
+            sightings=sightings,
+            covisible=covisible,
+            culled=np.empty(0, np.int32),
+            metric=self._metric,
+            corrections=self._corrections,
+        )
+
+
+def _parallax_deg(depths: np.ndarray) -> float:
+    """The median angle between two rays, from the sides (m, 2) of their triangle with a baseline of 1."""
+    first, second = depths[np.isfinite(depths).all(axis=1)].astype(np.float64).T
+    if 2 * len(first) <= len(depths):
+        return 0.0
+    return float(np.degrees(np.arccos(np.median((first**2 + second**2 - 1) / (2 * first * second)).clip(-1, 1))))
+
+
+def _covisible(sightings: np.ndarray) -> np.ndarray:
+    """(c, 3): two keyframes and how many points they share."""
+    order = np.lexsort((sightings["keyframe"], sightings["point"]))
+    points, keyframes = sightings["point"][order], sightings["keyframe"][order].astype(np.int64)
+    rows, keys, gap = np.arange(len(points)), [keyframes[:0]], 0
+    while len(rows):
+        gap += 1
+        rows = rows[rows + gap < len(points)]
+        rows = rows[points[rows] == points[rows + gap]]
+        keys.append(keyframes[rows] << 32 | keyframes[rows + gap])
+    pairs, counts = np.unique(np.concatenate(keys), return_counts=True)
+    return np.stack([pairs >> 32, pairs & 0xFFFFFFFF, counts], axis=1).astype(np.int32)
+
+
+def _level_from_world(world_from_cam: np.ndarray) -> np.ndarray:
+    """A frame at the first camera with z up: people tilt a camera, but keep its x axis level."""
+    right, down = world_from_cam[:, :3, 0], world_from_cam[:, :3, 1]
+    up = np.linalg.solve(right.T @ right / len(right) + 0.003 * np.eye(3), -down.mean(axis=0))
+    up /= np.linalg.norm(up)
+    ahead = np.cross(up, right[0])
+    ahead /= np.linalg.norm(ahead)
+    return invert(pose_from(np.stack([ahead, np.cross(up, ahead), up], axis=1), world_from_cam[0, :3, 3]))
