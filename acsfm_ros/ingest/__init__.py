@@ -1,0 +1,5 @@
+"""Stage 1: frames in, tracks and keyframes out."""
+
+from .video import FrameIngest, looks_like_video
+
+__all__ = ["FrameIngest", "looks_like_video"]

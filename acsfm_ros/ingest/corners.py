@@ -1,0 +1,99 @@
+"""Corners worth following, and the bit strings that describe them."""
+
+import math
+
+import cv2
+import numpy as np
+
+from ..geometry.patches import AREA, SIDE, Packed, sample, set_warp, workspace
+from ..jit import F32x2, F64x2, I64x1, U8x2, kernel
+
+FAINTEST = 2e-5
+"""The least smaller eigenvalue of the structure tensor, as OpenCV scales it: about the noise of a blank wall."""
+DESCRIPTOR_STEP = 1.4
+"""Half-size pixels between a descriptor's samples."""
+
+_ACROSS, _DOWN = (axis.ravel() - (SIDE - 1) / 2 for axis in np.meshgrid(range(SIDE), range(SIDE)))
+_DISC = np.hypot(_ACROSS, _DOWN) < SIDE / 2
+_MOMENT_X, _MOMENT_Y = (_ACROSS * _DISC).astype(np.float32), (_DOWN * _DISC).astype(np.float32)
+
+
+def _comparisons() -> np.ndarray:
+    """256 pairs of samples a few steps apart: longer pairs would mostly repeat the direction that steers them."""
+    gap = np.hypot(_ACROSS[:, None] - _ACROSS, _DOWN[:, None] - _DOWN)
+    pairs = np.argwhere(np.triu(_DISC[:, None] & _DISC & (gap > 2) & (gap < 7)))
+    return pairs[np.random.RandomState(0).permutation(len(pairs))[:256]].astype(np.uint8)
+
+
+_PAIRS = _comparisons()
+
+
+def detect(half: np.ndarray, taken: np.ndarray, most: int, spacing_px: float, allowed: np.ndarray) -> np.ndarray:
+    """Up to `most` full-size pixels (n, 2) of Shi and Tomasi's corners in the half-size image, strongest first,
+    apart from each other and from those taken."""
+    peaks = _peaks(cv2.cornerMinEigenVal(half, 3), allowed)
+    order = np.argsort(-peaks[:, 2], kind="stable")
+    return _spread(peaks, order, np.ascontiguousarray(taken), most, spacing_px, half.shape[1], half.shape[0])
+
+
+@kernel
+def _peaks(response: F32x2, allowed: U8x2) -> np.ndarray:
+    height, width = response.shape
+    peaks, count, is_peak = np.empty((height * width // 4, 3)), 0, np.zeros(width, np.bool_)
+    for y in range(4, height - 4):
+        above, row, below = response[y - 1], response[y], response[y + 1]
+        for x in range(4, width - 4):
+            value = row[x]
+            is_peak[x] = (
+                (value > FAINTEST) & (value > row[x - 1]) & (value >= row[x + 1])
+                & (value > above[x - 1]) & (value > above[x]) & (value > above[x + 1])
+                & (value >= below[x - 1]) & (value >= below[x]) & (value >= below[x + 1])
+            )  # fmt: skip
+        for x in range(4, width - 4):
+            if is_peak[x] and allowed[y, x]:
+                dx = (row[x + 1] - row[x - 1]) / (4 * row[x] - 2 * row[x - 1] - 2 * row[x + 1])
+                dy = (below[x] - above[x]) / (4 * row[x] - 2 * above[x] - 2 * below[x])
+                peaks[count, 0], peaks[count, 1], peaks[count, 2] = 2 * (x + dx), 2 * (y + dy), row[x]
+                count += 1
+    return peaks[:count]
+
+
+@kernel
+def _spread(peaks: F64x2, order: I64x1, taken: F64x2, most: int, spacing_px: float, width: int, height: int) -> np.ndarray:
+    blocked, radius = np.zeros((height, width), np.bool_), spacing_px / 2
+    chosen, count = np.empty((max(most, 0), 2)), 0
+    for i in range(len(taken) + len(order)):
+        if count >= most:
+            break
+        source, row = (taken, i) if i < len(taken) else (peaks, order[i - len(taken)])
+        x, y = int(source[row, 0] / 2), int(source[row, 1] / 2)
+        if i >= len(taken):
+            if blocked[y, x]:
+                continue
+            chosen[count, 0], chosen[count, 1] = source[row, 0], source[row, 1]
+            count += 1
+        for v in range(max(y - int(radius), 0), min(y + int(radius) + 1, height)):
+            reach = int(math.sqrt(radius * radius - (v - y) ** 2))
+            for u in range(max(x - reach, 0), min(x + reach + 1, width)):
+                blocked[v, u] = True
+    return chosen[:count]
+
+
+@kernel
+def describe(half: Packed, pixels: F64x2, steer: bool) -> np.ndarray:
+    """BRIEF strings (n, 32) of full-size pixels, steered by the intensity centroid as in ORB, or else upright."""
+    strings, work, warp = np.zeros((len(pixels), 32), np.uint8), workspace(), np.empty(6)
+    patch = work[5]
+    for n in range(len(pixels)):
+        cos, sin = DESCRIPTOR_STEP, 0.0
+        for turn in range(1 + steer):
+            if turn:
+                x, y = np.float32(1e-6), np.float32(0)
+                for i in range(AREA):
+                    x, y = x + _MOMENT_X[i] * patch[i], y + _MOMENT_Y[i] * patch[i]
+                cos, sin = DESCRIPTOR_STEP * x / math.sqrt(x * x + y * y), DESCRIPTOR_STEP * y / math.sqrt(x * x + y * y)
+            set_warp(warp, pixels[n, 0] / 2, pixels[n, 1] / 2, cos, -sin, sin, cos)
+            sample(half, warp, patch, work)
+        for bit in range(256):
+            strings[n, bit >> 3] |= (patch[_PAIRS[bit, 0]] < patch[_PAIRS[bit, 1]]) << (bit & 7)
+    return strings

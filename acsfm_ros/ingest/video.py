@@ -1,0 +1,111 @@
+"""The `frame_ingest` stage for video: follow corners in every frame, and describe only keyframes."""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from ..config import Config
+from ..errors import InputError
+from ..geometry.camera import Camera
+from ..records import Frame, Keyframe, Tracks
+from .corners import describe, detect
+from .flow import Flow, Pyramid
+
+KEPT_SHARE = 0.75
+"""A keyframe is due when a smaller share of the last one's corners is left,"""
+PARALLAX_RAD = 0.012
+"""or when their median motion that no rotation explains is larger,"""
+LONGEST_GAP = 30
+"""or after this many frames."""
+FEWEST_CORNERS = 20
+SMALLEST_SIDE_PX = 64
+
+
+class FrameIngest:
+    """`mask` is an image of any size in which 0 marks pixels to ignore. Keyframe ids count from `first_keyframe`."""
+
+    def __init__(self, config: Config, mask: np.ndarray | None = None, first_keyframe: int = 0) -> None:
+        self._config, self._mask = config, mask
+        self._frame, self._keyframe, self._camera_id = 0, first_keyframe, first_keyframe
+        self._given: Camera | None = None
+        self._last: Keyframe | None = None
+        self._sharpness = 0.0
+
+    def add(self, frame: Frame) -> tuple[Tracks, Keyframe | None]:
+        given = frame.camera or Camera.guess(*frame.grey.shape[::-1])
+        if given != self._given:
+            self._start(given, frame)
+        else:
+            self._flow.follow(Pyramid(self._reduced(frame.grey)))
+        keyframe = self._make_keyframe(frame, given) if self._is_keyframe_due() else None
+        pixels = self._flow.pixels.astype(np.float32)
+        tracks = Tracks(self._frame, frame.time, self._flow.ids, pixels, keyframe.id if keyframe else -1)
+        self._frame += 1
+        return tracks, keyframe
+
+    def _start(self, given: Camera, frame: Frame) -> None:
+        if min(given.size) < SMALLEST_SIDE_PX:
+            raise InputError(f"frames of {given.width}x{given.height} are too small: the least is {SMALLEST_SIDE_PX}")
+        size = given.size
+        while size[0] * size[1] > self._config.work_megapixels * 1e6:
+            size = size[0] // 2, size[1] // 2
+        self._given, self._camera, self._camera_id, self._last = given, given.resized(*size), self._keyframe, None
+        pyramid = Pyramid(self._reduced(frame.grey))
+        self._allowed = np.ones_like(pyramid.images[1])
+        if self._mask is not None:
+            kept = cv2.resize(np.float32(self._mask > 0), self._allowed.shape[::-1], interpolation=cv2.INTER_AREA)
+            self._allowed = cv2.erode((kept > 0.999).astype(np.uint8), np.ones((9, 9), np.uint8))
+        self._flow = Flow(pyramid, self._allowed)
+
+    def _reduced(self, image: np.ndarray) -> np.ndarray:
+        if image.shape[1::-1] == self._camera.size:
+            return image
+        return cv2.resize(image, self._camera.size, interpolation=cv2.INTER_AREA)
+
+    def _is_keyframe_due(self) -> bool:
+        last, flow = self._last, self._flow
+        if last is None or len(flow.ids) < FEWEST_CORNERS:
+            return True
+        before = self._last_bearings[np.searchsorted(last.track_ids, flow.ids)]
+        urgency = max(
+            (1 - len(flow.ids) / len(last.track_ids)) / (1 - KEPT_SHARE),
+            _parallax_rad(before, self._camera.bearings(flow.pixels)) / PARALLAX_RAD,
+            (self._frame - last.frame) / LONGEST_GAP,
+        )
+        sharpness = cv2.norm(flow.pyramid.images[1][1:, 1:], flow.pyramid.images[1][:-1, :-1], cv2.NORM_L2)
+        is_sharp, self._sharpness = sharpness >= self._sharpness, 0.7 * self._sharpness + 0.3 * sharpness
+        return urgency >= (1 if is_sharp else 1.3)
+
+    def _make_keyframe(self, frame: Frame, given: Camera) -> Keyframe | None:
+        flow, most = self._flow, self._config.max_tracks
+        spacing_px = 0.5 * math.sqrt(self._camera.width * self._camera.height / most)
+        corners = detect(flow.pyramid.images[1], flow.pixels, most - len(flow.ids), spacing_px, self._allowed)
+        if len(flow.ids) + len(corners) < FEWEST_CORNERS:
+            return None
+        flow.add((self._keyframe << 20) + np.arange(len(corners)), corners)
+        self._last_bearings = self._camera.bearings(flow.pixels)
+        self._last = Keyframe(
+            self._keyframe, self._frame, frame.time, self._camera_id, self._camera, given.size,
+            np.array(self._reduced(frame.colour())), flow.pixels.astype(np.float32),
+            describe(flow.pyramid.packed[1], flow.pixels, True), flow.ids, name=frame.name,
+        )  # fmt: skip
+        self._keyframe += 1
+        return self._last
+
+
+def _parallax_rad(before: np.ndarray, after: np.ndarray) -> float:
+    u, _, vt = np.linalg.svd(before.T @ after)
+    squared = np.square(before @ (u @ vt) - after).sum(axis=1)
+    return math.sqrt(np.partition(squared, len(squared) // 2)[len(squared) // 2])
+
+
+def looks_like_video(frames: Sequence[Frame]) -> bool:
+    """Whether consecutive frames are near enough for most corners to be followed. Photos are not."""
+    if len({frame.grey.shape for frame in frames}) > 1:
+        return False
+    ingest = FrameIngest(Config())
+    ids = [ingest.add(frame)[0].ids for frame in frames]
+    kept = [np.isin(before, after).mean() for before, after in zip(ids, ids[1:]) if len(before)]
+    return not kept or bool(np.median(kept) > 0.55)

@@ -1,0 +1,75 @@
+"""The pose of every frame, kept relative to a keyframe so that each correction of the map reaches it."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from ..geometry.poses import Trajectory, invert
+from ..records import Tracks
+from .map import Map, grown
+from .tracker import Snapshot, snapshot_of
+
+FRAME = np.dtype([("time", "f8"), ("keyframe", "i4"), ("keyframe_from_cam", "f8", (4, 4))], align=True)
+"""`keyframe` is -1 for a frame with no pose. The translation is in that keyframe's `unit`."""
+
+
+class Frames:
+    def __init__(self, table: np.ndarray | None = None) -> None:
+        self._table = np.zeros(0, FRAME) if table is None else table.astype(FRAME)
+        self._count = len(self._table)
+        self.track_ids: dict[int, np.ndarray] = {}
+        """Those of each keyframe's features."""
+        self.tracks: dict[int, list[tuple[int, Tracks]]] = defaultdict(list)
+        """The frames from each keyframe to the next, with their rows, kept to be posed again."""
+        self._newest = -1
+
+    @property
+    def table(self) -> np.ndarray:
+        return self._table[: self._count]
+
+    def add(self, tracks: Tracks, keyframe: int, keyframe_from_cam: np.ndarray) -> None:
+        self._table = grown(self._table, self._count + 1)
+        self._table[self._count] = tracks.time, keyframe, keyframe_from_cam
+        self._newest = max(self._newest, tracks.keyframe)
+        if len(tracks.ids):
+            self.tracks[self._newest].append((self._count, tracks))
+        self._count += 1
+
+    def pose_again(self, world: Map, row: int) -> None:
+        """Pose a keyframe's frames against the map as it is now."""
+        keyframe = int(world.keyframes["id"][row])
+        if keyframe not in self.track_ids:
+            return
+        snapshot: Snapshot = snapshot_of(world, row, self.track_ids[keyframe])
+        start = snapshot.world_from_keyframe
+        for frame, tracks in self.tracks[keyframe]:
+            pose = start if tracks.keyframe == keyframe else snapshot.pose_of(tracks, start)[0]
+            if pose is not None:
+                self._table[frame], start = (tracks.time, keyframe, snapshot.relative(pose)), pose
+
+    def hand_over(self, world: Map, row: int, heir: int | None) -> None:
+        """Before a keyframe is culled, tie its frames for good to another, or to none."""
+        keyframe = int(world.keyframes["id"][row])
+        if heir is not None:
+            self.pose_again(world, row)
+        own = np.flatnonzero(self.table["keyframe"] == keyframe)
+        if heir is not None:
+            relative = invert(world.poses[heir]) @ self._poses(world, own, np.full(len(own), row))
+            relative[:, :3, 3] /= world.keyframes["unit"][heir]
+            self.table["keyframe_from_cam"][own] = relative
+        self.table["keyframe"][own] = -1 if heir is None else world.keyframes["id"][heir]
+        self.track_ids.pop(keyframe, None)
+        self.tracks.pop(keyframe, None)
+
+    def trajectory(self, world: Map, rows: np.ndarray) -> Trajectory:
+        """Of the frames tied to these keyframes, since the clock last jumped back."""
+        jumps = np.flatnonzero(np.diff(self.table["time"]) <= 0)
+        frames = np.flatnonzero(np.isin(self.table["keyframe"], world.keyframes["id"][rows]))
+        frames = frames[frames > jumps[-1]] if len(jumps) else frames
+        owners = np.searchsorted(world.keyframes["id"], self.table["keyframe"][frames])
+        return Trajectory(self.table["time"][frames], self._poses(world, frames, owners))
+
+    def _poses(self, world: Map, frames: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        relative = self.table["keyframe_from_cam"][frames]
+        relative[:, :3, 3] *= world.keyframes["unit"][rows, None]
+        return world.poses[rows] @ relative

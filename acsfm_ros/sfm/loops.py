@@ -1,0 +1,144 @@
+"""What a verified pair of keyframes means for the map: a loop, a relocalisation, a merge of two maps, or nothing."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..geometry.patches import Packed
+from ..geometry.poses import angle_of, invert, scale_of
+from ..geometry.rays import RHO, seen_from
+from ..records import Outcome, TwoView
+from .locate import locate
+from .map import Map
+from .pose_graph import edges_of, spread
+from .refind import overlapping, refind, search
+from .refine import refine
+from .start import FEWEST_SHARED
+
+FEWEST_MATCHES = 15
+SLIGHT = 0.01
+"""A correction below this, in radians and as a share of the scene's distance, is left to bundle adjustment."""
+
+
+@dataclass(frozen=True)
+class Tie:
+    """Where one keyframe stands in the world as another knows it."""
+
+    held: int
+    moved: int
+    world_from_cam: np.ndarray
+    correction: np.ndarray
+    """The similarity that takes the moved keyframe's surroundings there."""
+    kept: np.ndarray
+    dropped: np.ndarray
+    """Pairs of points that are the same."""
+
+
+def find_tie(world: Map, pair: TwoView, images: dict[int, Packed]) -> Tie | None:
+    held, moved = world.row_of(pair.first), world.row_of(pair.second)
+    if held is None or moved is None or moved < world.frozen or pair.outcome == Outcome.NONE_YET:
+        return None
+    same_map = world.keyframes["map"][held] == world.keyframes["map"][moved]
+    if same_map and world.shared_with(moved)[max(held - 2, 0) : held + 3].max() >= FEWEST_SHARED:
+        return None
+    matches = pair.matches[world.seen[held, pair.matches[:, 0]] >= 0]
+    theirs, ours = world.seen[held, matches[:, 0]], world.seen[moved, matches[:, 1]]
+    rays, camera = world.points["ray"][theirs], world.camera_of(moved)
+    start = world.poses[held].copy()
+    start[:3, :3] = start[:3, :3] @ pair.second_from_first[:3, :3].T
+    located = locate(camera, start, rays, world.stiffness(theirs), world.pixels[moved, matches[:, 1]])
+    if located is None:
+        return None
+    pose, same = located.world_from_cam, located.inliers & (ours >= 0)
+    if same.sum() < FEWEST_MATCHES:
+        return None
+    rays[:, RHO], own = located.rho, world.points["ray"][ours]
+    ratios = _distances(pose, rays) / _distances(world.poses[moved], own)
+    both = same & world.is_measured(theirs) & world.is_measured(ours)
+    if both.sum() < FEWEST_MATCHES // 2 and world.keyframes["started"][[held, moved]].all() and not same_map:
+        return None
+    scale = np.median(ratios[both]) if both.sum() >= FEWEST_MATCHES // 2 else 1.0 if same_map else np.median(ratios[same])
+    correction = pose @ np.diag([scale, scale, scale, 1]) @ invert(world.poses[moved])
+    tie = Tie(held, moved, pose, correction, theirs[same & (theirs != ours)], ours[same & (theirs != ours)])
+    if is_slight(world, tie) and same_map:
+        return tie
+    if pair.second in images and not _looks_the_same(world, tie, images[pair.second]):
+        return None
+    return tie if not same_map or _could_be_drift(world, tie) else None
+
+
+def is_slight(world: Map, tie: Tie) -> bool:
+    shift, angle, scale = _size(world, tie)
+    return max(shift, angle, scale / 10) < SLIGHT
+
+
+def close_loop(world: Map, tie: Tie, image: Packed | None) -> np.ndarray:
+    """Gives the rows that were adjusted."""
+    rows = world.rows_of(world.keyframes["map"][tie.held])
+    slight = is_slight(world, tie)
+    if not slight:
+        corrections = spread(world, rows, tie.held, tie.moved, tie.correction)
+        world.move(rows[rows >= world.frozen], corrections[rows >= world.frozen])
+    _weld(world, tie, image)
+    rows = rows[-8:] if slight else rows
+    refine(world, rows, 4)
+    return rows
+
+
+def merge_maps(world: Map, tie: Tie, image: Packed | None) -> np.ndarray:
+    """Bring the lesser map into the world of the better one. Gives the rows that were adjusted."""
+    keyframes = world.keyframes
+    sides = [(world.rows_of(keyframes["map"][row]), row) for row in (tie.held, tie.moved)]
+    ranks = [(rows[0] < world.frozen, keyframes["metric"][row], keyframes["started"][row], -rows[0]) for rows, row in sides]
+    forward = ranks[0] > ranks[1]
+    rows, keeper = (sides[1][0], tie.held) if forward else (sides[0][0], tie.moved)
+    world.move(rows, tie.correction if forward else np.linalg.inv(tie.correction))
+    for name in ("map", "started", "metric"):
+        keyframes[name][rows] = keyframes[name][keeper]
+    keyframes["threshold_px"][rows] = np.maximum(keyframes["threshold_px"][rows], keyframes["threshold_px"][keeper])
+    _weld(world, tie, image)
+    if keyframes["started"][keeper]:
+        refine(world, np.union1d(rows, sides[1][0][-8:]), 6)
+    return world.rows_of(keyframes["map"][keeper])
+
+
+def _weld(world: Map, tie: Tie, image: Packed | None) -> None:
+    world.merge(tie.kept, tie.dropped)
+    if image is not None:
+        refind(world, tie.moved, image)
+
+
+def _distances(pose: np.ndarray, rays: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(seen_from(pose, rays), axis=1) / rays[:, RHO]
+
+
+def _size(world: Map, tie: Tie) -> tuple[float, float, float]:
+    """The correction's shift as a share of the scene's distance, its angle, and the logarithm of its scale."""
+    gap = invert(world.poses[tie.moved]) @ tie.world_from_cam
+    shift = np.linalg.norm(gap[:3, 3]) / world.keyframes["distance"][[tie.held, tie.moved]].max()
+    return float(shift), float(angle_of(gap)), abs(math.log(scale_of(tie.correction)))
+
+
+def _looks_the_same(world: Map, tie: Tie, image: Packed) -> bool:
+    """Whether the old points turn up in most parts of the image where they should, not only on one poster."""
+    points = world.points_of(np.append(overlapping(world, tie.held)[:2], tie.held))
+    _, pixels, found = search(world, tie.moved, tie.world_from_cam, image, points, 600)
+    cells = np.clip(pixels / world.camera_of(tie.moved).size * 5, 0, 4).astype(int) @ [1, 5]
+    tried, hit = np.bincount(cells, minlength=25), np.bincount(cells[found], minlength=25)
+    return bool(np.count_nonzero((hit > 0.15 * tried)[tried >= 4]) >= 0.55 * np.count_nonzero(tried >= 4))
+
+
+def _could_be_drift(world: Map, tie: Tie) -> bool:
+    """Whether the correction is small beside the shortest way between the two keyframes through the map."""
+    from scipy.sparse import csgraph, csr_matrix
+
+    rows = world.rows_of(world.keyframes["map"][tie.held])
+    edges, counts = edges_of(world, rows)
+    first, second = edges[counts >= 5].T
+    gaps = invert(world.poses[first]) @ world.poses[second]
+    lengths = np.linalg.norm(gaps[:, :3, 3], axis=1) / world.keyframes["distance"][first] + angle_of(gaps) + 1e-3
+    graph = csr_matrix((lengths, (first, second)), (world.count, world.count))
+    way = csgraph.dijkstra(graph, directed=False, indices=tie.held)[tie.moved]
+    shift, angle, scale = _size(world, tie)
+    return bool(shift < 0.03 + 0.25 * way and angle < 0.03 + 0.04 * way and scale < 0.2 + 0.25 * way)

@@ -1,0 +1,126 @@
+"""Grows the map by one keyframe: place it, give birth to points, see old ones again, adjust, cull."""
+
+import cv2
+import numpy as np
+
+from ..geometry.patches import Packed, cut, pack, smooth, upright
+from ..geometry.poses import BODY_FROM_OPTICAL, angle_of, invert
+from ..geometry.rays import RHO
+from ..records import Keyframe
+from .frames import Frames
+from .locate import FEWEST_INLIERS, Located, best_of, is_doubtful, locate, refine_pose
+from .map import Map
+from .refind import refind
+from .refine import measure_distance, refine
+from .start import FEWEST_SHARED, poses_from_pair, try_to_start
+from .tracker import common
+
+WINDOW = 6
+"""Keyframes that local bundle adjustment moves."""
+TWIN_SHIFT, TWIN_ANGLE_RAD = 0.02, 0.1
+"""A keyframe this near to an older one, as a share of the scene's distance and in angle, adds nothing."""
+
+
+class Mapper:
+    def __init__(self, world: Map, frames: Frames) -> None:
+        self.world, self.frames = world, frames
+        self.images: dict[int, Packed] = {}
+        """Of the newest few keyframes."""
+        self._calibrated_at = 4
+
+    def add(self, keyframe: Keyframe) -> np.ndarray:
+        """Gives the rows that were adjusted."""
+        world = self.world
+        world.cameras.setdefault(keyframe.camera_id, keyframe.camera)
+        row = world.add_keyframe(keyframe.pixels)
+        before = self.frames.track_ids.get(world.keyframes["id"][row], keyframe.track_ids[:0]) if row else keyframe.track_ids[:0]
+        for name, value in (("id", keyframe.id), ("time", keyframe.time), ("camera", keyframe.camera_id)):
+            world.keyframes[name][row] = value
+        self.frames.track_ids[keyframe.id] = keyframe.track_ids
+        image = pack(smooth(cv2.cvtColor(keyframe.image, cv2.COLOR_BGR2GRAY)))
+        self.images = {key: self.images[key] for key in list(self.images)[-WINDOW:]} | {keyframe.id: image}
+        theirs, slots = common(before, keyframe.track_ids)
+        world.observe(row, slots, world.seen[row - 1, theirs])
+        self._place(row)
+        self._give_birth(row, keyframe, image)
+        return self._adjust(row, image)
+
+    def _place(self, row: int) -> None:
+        """Pose the keyframe by the tracks that it shares with the last one. If they give no pose, a new map begins."""
+        world = self.world
+        slots = np.flatnonzero(world.seen[row] >= 0)
+        points, camera, started = world.seen[row, slots], world.camera_of(row), world.keyframes["started"][row]
+        problem = world.points["ray"][points], world.stiffness(points), world.pixels[row, slots]
+        located = locate(camera, world.poses[row], *problem) if len(slots) >= FEWEST_INLIERS else None
+        if len(slots) >= FEWEST_INLIERS and (is_doubtful(located, camera) or world.is_measured(points).sum() < FEWEST_SHARED):
+            starts = poses_from_pair(world, row - 1, row)[0]
+            located = best_of([located, *(refine_pose(camera, start.world_from_cam, *problem) for start in starts)])
+        if located is None:
+            world.observe(row, slots, -1)
+            self._begin(row, BODY_FROM_OPTICAL)
+        else:
+            self._accept(row, slots, located, started)
+
+    def _begin(self, row: int, pose: np.ndarray) -> None:
+        entry = self.world.keyframes[row]
+        entry["map"], entry["pose"], entry["started"], entry["metric"] = entry["id"], pose, False, False
+        entry["unit"], entry["distance"], entry["threshold_px"] = 1, 1, 0
+
+    def _accept(self, row: int, slots: np.ndarray, located: Located, triangulate: bool) -> None:
+        world, inliers = self.world, located.inliers
+        world.poses[row], world.keyframes["threshold_px"][row] = located.world_from_cam, located.threshold_px
+        if triangulate:
+            points = world.seen[row, slots]
+            new = inliers & ~world.is_measured(points)
+            world.points["ray"][points[new], RHO] = located.rho[new]
+        world.observe(row, slots[~inliers], -1)
+
+    def _give_birth(self, row: int, keyframe: Keyframe, image: Packed) -> None:
+        """Every feature without a point gets one, at the keyframe's median distance until parallax says more."""
+        world, pose = self.world, self.world.poses[row]
+        slots = np.flatnonzero(world.seen[row, : len(keyframe.pixels)] < 0)
+        pixels, points = keyframe.pixels[slots], world.free_points(len(slots))
+        around = (pixels[:, None] + [[0, 0], [1, 0], [0, 1]]).reshape(-1, 2)
+        directions = (world.camera_of(row).bearings(around) @ pose[:3, :3].T).reshape(-1, 3, 3)
+        born = np.zeros(len(slots), world.points.dtype)
+        born["ray"][:, :3], born["ray"][:, 3:RHO] = pose[:3, 3], directions[:, 0]
+        born["ray"][:, RHO] = born["prior_rho"] = 1 / world.keyframes["distance"][row]
+        born["axes"] = directions[:, 1:] - directions[:, :1]
+        born["colour"] = keyframe.image[pixels[:, 1].astype(int), pixels[:, 0].astype(int), ::-1]
+        world.points[points], world.patches[points] = born, cut(image, upright(pixels))
+        world.observe(row, slots, points)
+
+    def _adjust(self, row: int, image: Packed) -> np.ndarray:
+        world = self.world
+        rows = world.rows_of(world.keyframes["map"][row])
+        if not world.keyframes["started"][row]:
+            return rows if try_to_start(world, self.frames) else rows[:0]
+        refind(world, row, image)
+        refine(world, rows[-WINDOW:], 3)
+        measure_distance(world, row)
+        if not world.camera_of(row).calibrated and len(rows) >= 1.4 * self._calibrated_at and self._calibrated_at < 150:
+            self._calibrated_at = len(rows)
+            refine(world, rows, 8, calibrate=True)
+            return rows
+        return rows[-WINDOW:]
+
+    def cull(self) -> list[int]:
+        """Drop the keyframe that has just left the window, if an older one stands in the same place. Gives its id."""
+        world, row = self.world, self.world.count - 2 * WINDOW
+        if row <= world.frozen or world.keyframes["id"][row] not in self.frames.track_ids:
+            return []
+        older = world.rows_of(world.keyframes["map"][row])
+        older = older[older < row]
+        gaps = invert(world.poses[row]) @ world.poses[older]
+        shift = np.linalg.norm(gaps[:, :3, 3], axis=1) / world.keyframes["distance"][row]
+        twins = older[(shift < TWIN_SHIFT) & (angle_of(gaps) < TWIN_ANGLE_RAD)]
+        if not len(twins):
+            return []
+        shared = world.shared_with(row)
+        heir = twins[np.argmax(shared[twins])]
+        if min(shared[heir], shared[row + 1]) < FEWEST_SHARED or world.shared_with(row + 1)[:row].max() < FEWEST_SHARED:
+            return []
+        keyframe = int(world.keyframes["id"][row])
+        self.frames.hand_over(world, row, heir)
+        world.remove_keyframe(row)
+        return [keyframe]

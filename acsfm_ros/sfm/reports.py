@@ -1,0 +1,31 @@
+"""The map as the other stages and the hosts see it."""
+
+import numpy as np
+
+from ..geometry.rays import positions
+from ..records import SIGHTING
+from .map import MEASURED_PX, Map
+
+SOLID_PX = 1.5 * MEASURED_PX
+
+
+def sightings_of(world: Map, rows: np.ndarray) -> np.ndarray:
+    """Of the points that are measured well and, where the map is old enough to tell, confirmed by a third view."""
+    seen = world.seen[rows]
+    which, slots = np.nonzero(seen >= 0)
+    points = seen[which, slots]
+    solid = (world.points["parallax_px"][points] > SOLID_PX) & (world.views[points] >= min(3, len(rows)))
+    which, slots, points = rows[which[solid]], slots[solid], points[solid]
+    sightings = np.empty(len(points), SIGHTING)
+    sightings["keyframe"], sightings["point"] = world.keyframes["id"][which], points
+    sightings["pixel"] = world.pixels[which, slots]
+    offsets = positions(world.points["ray"][points]) - world.poses[which, :3, 3]
+    sightings["depth"] = np.einsum("ni,ni->n", offsets, world.poses[which, :3, 2])
+    return sightings[sightings["depth"] > 0]
+
+
+def covisible_with(world: Map, row: int) -> np.ndarray:
+    shared, ids = world.shared_with(row), world.keyframes["id"]
+    shared[row] = 0
+    others = np.flatnonzero(shared)
+    return np.column_stack([ids[others], np.full(len(others), ids[row]), shared[others]]).astype(np.int32)

@@ -1,0 +1,163 @@
+"""The `incremental_sfm` stage for video."""
+
+from collections import deque
+
+import numpy as np
+
+from ..config import Config
+from ..geometry.poses import Trajectory
+from ..geometry.rays import positions
+from ..records import Keyframe, MapUpdate, Pose, SparseModel, State, Tracks, TwoView
+from .frames import Frames
+from .given import GivenPoseMapper
+from .loops import close_loop, find_tie, merge_maps
+from .map import Map
+from .mapper import Mapper
+from .pose_graph import edges_of
+from .refine import refine
+from .reports import covisible_with, sightings_of
+from .tracker import Snapshot, snapshot_of
+
+ADVICE = {
+    State.INITIALISING: "no parallax yet: move sideways",
+    State.TRACKING: "",
+    State.ROTATION_ONLY: "turning on the spot: move sideways to measure depth",
+    State.LOST: "too few corners: slow down, add light, or return to a mapped place",
+}
+RELOCALISING = "not in the map yet: point the camera at a mapped place"
+
+
+class IncrementalSfm:
+    """One thread may call `track` while another calls the rest.
+
+    With `poses`, frames are not located but placed there. `state` is an earlier `state()` to go on from.
+    """
+
+    def __init__(self, config: Config, poses: Trajectory | None = None, state: dict[str, np.ndarray] | None = None) -> None:
+        self._config, self._given = config, poses
+        self._world = world = Map(slots=config.max_tracks * 7 // 4)
+        self._frames = Frames(state["frames"] if state and not config.localize else None)
+        self._loops = self._corrections = 0
+        if state:
+            world.restore(state)
+            world.frozen = world.count if config.localize else 0
+            self._loops, self._corrections = state["counts"].tolist()
+        self._mapper = Mapper(world, self._frames) if poses is None else GivenPoseMapper(world, self._frames, poses)
+        self._snapshot: tuple[Snapshot, bool] | None = None
+        """What the tracker sees, and whether poses in that map are for publishing."""
+        self._tracked: deque[tuple[Tracks, int, np.ndarray]] = deque()
+
+    def track(self, tracks: Tracks) -> Pose:
+        snapshot, is_public = self._snapshot or (None, False)
+        if self._given is not None:
+            self._tracked.append((tracks, -1, np.eye(4)))
+            pose = self._given.at(tracks.time)
+            state, reason = (State.LOST, "outside the given poses") if pose is None else (State.TRACKING, "")
+            return Pose(tracks.frame, tracks.time, state, reason, pose, 0, True)
+        pose, state = snapshot.pose_of(tracks, snapshot.world_from_keyframe) if snapshot else (None, State.INITIALISING)
+        if snapshot is None or pose is None:
+            self._tracked.append((tracks, -1, np.eye(4)))
+            return Pose(tracks.frame, tracks.time, state, ADVICE[state], None, -1, False)
+        keyframe = snapshot.keyframe
+        self._tracked.append((tracks, keyframe["id"], snapshot.relative(pose)))
+        if not is_public:
+            state, reason = (State.LOST, RELOCALISING) if self._config.localize else (State.INITIALISING, "")
+            return Pose(tracks.frame, tracks.time, state, reason or ADVICE[state], None, -1, False)
+        return Pose(tracks.frame, tracks.time, state, ADVICE[state], pose, int(keyframe["map"]), bool(keyframe["metric"]))
+
+    def add_keyframe(self, keyframe: Keyframe) -> MapUpdate:
+        self._catch_up()
+        culled = self._mapper.cull()
+        return self._publish(self._mapper.add(keyframe), culled)
+
+    def add_pair(self, pair: TwoView) -> MapUpdate | None:
+        world = self._world
+        tie = find_tie(world, pair, self._mapper.images) if self._given is None else None
+        if tie is None:
+            return None
+        same_map = world.keyframes["map"][tie.held] == world.keyframes["map"][tie.moved]
+        if same_map and not world.keyframes["started"][tie.held]:
+            return None
+        rows = (close_loop if same_map else merge_maps)(world, tie, self._mapper.images.get(pair.second))
+        self._loops, self._corrections = self._loops + 1, self._corrections + 1
+        return self._publish(rows)
+
+    def add_odometry(self, time: float, odom_from_cam: np.ndarray) -> None:
+        pass
+
+    def finish(self) -> MapUpdate:
+        """Adjust the largest map as a whole and pose every frame against it. Mapping may go on afterwards."""
+        self._catch_up()
+        world, rows = self._world, self._largest()
+        if len(rows) and self._frames.track_ids:
+            refine(world, rows[rows >= world.frozen], 10, move=self._given is None, calibrate=True)
+            for row in rows if self._given is None else ():
+                self._frames.pose_again(world, row)
+            self._corrections += 1
+            self._publish(rows[:0])
+        return self.update()
+
+    def update(self) -> MapUpdate:
+        """The whole of the largest map, as it stands."""
+        rows = self._largest()
+        return self._update(rows, [], int(self._world.keyframes["map"][rows[0]]) if len(rows) else -1)
+
+    def model(self, active: bool = False) -> SparseModel:
+        """The largest map, or the one that the camera is in."""
+        self._catch_up()
+        world, keyframes = self._world, self._world.keyframes
+        is_active = active and world.count and keyframes["started"][-1]
+        rows = world.rows_of(keyframes["map"][-1]) if is_active else self._largest()
+        sightings = sightings_of(world, rows)
+        points, sightings["point"] = np.unique(sightings["point"], return_inverse=True)
+        edges, counts = edges_of(world, rows)
+        return SparseModel(
+            dict(world.cameras), keyframes["id"][rows], world.poses[rows],
+            positions(world.points["ray"][points]), world.points["colour"][points], sightings,
+            keyframes["id"][edges[counts >= 10]], self._trajectory(rows), bool(keyframes["metric"][rows].any()),
+            len(self._frames.table), len(np.unique(keyframes["map"][keyframes["started"]])), self._loops,
+        )  # fmt: skip
+
+    def state(self) -> dict[str, np.ndarray]:
+        """Copies of all that is needed to go on later."""
+        self._catch_up()
+        counts = np.array([self._loops, self._corrections])
+        return self._world.state() | {"frames": self._frames.table.copy(), "counts": counts}
+
+    def _catch_up(self) -> None:
+        while self._tracked:
+            self._frames.add(*self._tracked.popleft())
+
+    def _trajectory(self, rows: np.ndarray) -> Trajectory:
+        if self._given is None:
+            return self._frames.trajectory(self._world, rows)
+        posed = {time: pose for time in self._frames.table["time"] if (pose := self._given.at(time)) is not None}
+        return Trajectory(np.array(sorted(posed)), np.array([posed[time] for time in sorted(posed)]).reshape(-1, 4, 4))
+
+    def _largest(self) -> np.ndarray:
+        """The rows of the started map with most frames; when localising, of the stored map with most."""
+        world, keyframes = self._world, self._world.keyframes
+        stored = keyframes[: world.frozen or None]
+        maps = [world.rows_of(map_id) for map_id in np.unique(stored["map"][stored["started"]])]
+        owners = self._frames.table["keyframe"]
+        return max(maps, key=lambda rows: (np.isin(owners, keyframes["id"][rows]).sum(), len(rows)), default=np.empty(0, int))
+
+    def _publish(self, rows: np.ndarray, culled: list[int] | None = None) -> MapUpdate:
+        world = self._world
+        if not world.count or (track_ids := self._frames.track_ids.get(world.keyframes["id"][-1])) is None:
+            return self._update(rows, [], -1)
+        newest = world.keyframes[-1]
+        is_stored = newest["map"] in world.keyframes["map"][: world.frozen]
+        is_public = newest["started"] and (is_stored or not self._config.localize)
+        self._snapshot = snapshot_of(world, world.count - 1, track_ids), is_public
+        return self._update(rows, culled or [], int(newest["map"]))
+
+    def _update(self, rows: np.ndarray, culled: list[int], active: int) -> MapUpdate:
+        world = self._world
+        posed = world.keyframes[world.keyframes["started"]]
+        covisible = covisible_with(world, world.count - 1) if world.count else np.empty((0, 3), np.int32)
+        return MapUpdate(
+            dict(world.cameras), posed["id"].copy(), posed["pose"].copy(), posed["map"].copy(), active,
+            sightings_of(world, rows), covisible, np.array(culled, np.int32),
+            bool(posed["metric"][posed["map"] == active].any()), self._corrections,
+        )  # fmt: skip
