@@ -146,7 +146,9 @@ def set_warp(warp: F64x1, x: float, y: float, a: float, b: float, c: float, d: f
 
 @inline
 def is_inside(image: Packed, warp: F64x1) -> bool:
-    return MARGIN_PX <= warp[0] < image.shape[1] - 1 - MARGIN_PX and MARGIN_PX <= warp[1] < image.shape[0] - 1 - MARGIN_PX
+    return (
+        MARGIN_PX <= warp[0] < image.shape[1] - 1 - MARGIN_PX and MARGIN_PX <= warp[1] < image.shape[0] - 1 - MARGIN_PX
+    )
 
 
 def upright(pixels: np.ndarray) -> np.ndarray:

@@ -59,7 +59,9 @@ def _peaks(response: F32x2, allowed: U8x2) -> np.ndarray:
 
 
 @kernel
-def _spread(peaks: F64x2, order: I64x1, taken: F64x2, most: int, spacing_px: float, width: int, height: int) -> np.ndarray:
+def _spread(
+    peaks: F64x2, order: I64x1, taken: F64x2, most: int, spacing_px: float, width: int, height: int
+) -> np.ndarray:
     blocked, radius = np.zeros((height, width), np.bool_), spacing_px / 2
     chosen, count = np.empty((max(most, 0), 2)), 0
     for i in range(len(taken) + len(order)):
@@ -91,7 +93,10 @@ def describe(half: Packed, pixels: F64x2, steer: bool) -> np.ndarray:
                 x, y = np.float32(1e-6), np.float32(0)
                 for i in range(AREA):
                     x, y = x + _MOMENT_X[i] * patch[i], y + _MOMENT_Y[i] * patch[i]
-                cos, sin = DESCRIPTOR_STEP * x / math.sqrt(x * x + y * y), DESCRIPTOR_STEP * y / math.sqrt(x * x + y * y)
+                cos, sin = (
+                    DESCRIPTOR_STEP * x / math.sqrt(x * x + y * y),
+                    DESCRIPTOR_STEP * y / math.sqrt(x * x + y * y),
+                )
             set_warp(warp, pixels[n, 0] / 2, pixels[n, 1] / 2, cos, -sin, sin, cos)
             sample(half, warp, patch, work)
         for bit in range(256):

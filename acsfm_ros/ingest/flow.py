@@ -12,12 +12,14 @@ import numpy as np
 from ..acransac import estimate_fundamental
 from ..geometry.patches import AREA, Packed, align, cut, find, pack, sample, set_warp, smooth, upright, workspace
 from ..jit import F32x1, F64x1, F64x2, helper, kernel
+from ..matching import Descriptors
 from .corners import describe, detect
 
 LEVELS = 4
 SEEDS = 48
 SAME_PATCH = 0.9
 """The correlation above which two patches show the same thing."""
+RENEW = 0.8
 MOST_STRETCH = 1.5
 """A patch that has grown or shrunk by more is cut again."""
 
@@ -70,7 +72,12 @@ class Flow:
         column, row = np.nan_to_num(warps[:, :2] / 2).astype(np.intp).T
         found[found] = self._allowed[row[found], column[found]]
         self._last_motion = np.hstack([warps[:, :2], 2 * warps[:, :2] - before])[found][::4].copy()
-        self.pyramid, self.ids, self._warps, self._patches = pyramid, self.ids[found], warps[found], self._patches[found]
+        self.pyramid, self.ids, self._warps, self._patches = (
+            pyramid,
+            self.ids[found],
+            warps[found],
+            self._patches[found],
+        )
 
     def _find(self, pyramid: Pyramid, which: np.ndarray, warps: np.ndarray) -> np.ndarray:
         aligned = warps[which]
@@ -79,7 +86,9 @@ class Flow:
         warps[which] = aligned
         return (scores > SAME_PATCH) & (slid < 3)
 
-    def _renew(self, pyramid: Pyramid, before: np.ndarray, moves: np.ndarray, warps: np.ndarray, found: np.ndarray) -> None:
+    def _renew(
+        self, pyramid: Pyramid, before: np.ndarray, moves: np.ndarray, warps: np.ndarray, found: np.ndarray
+    ) -> None:
         """Cut new patches for corners that have changed shape, and, if many were lost to blur or a new viewpoint,
         follow those by their look in the last frame."""
         if 0 < found.sum() < RENEW * len(found):
@@ -101,19 +110,12 @@ class Flow:
         corners = [detect(view.images[1], np.empty((0, 2)), 700, 6.0, self._allowed) for view in views]
         if min(map(len, corners)) < 16:
             return np.empty((0, 4))
-        strings = [describe(view.packed[1], pixels, False) for view, pixels in zip(views, corners)]
-        first, second, _ = match(*strings)
+        before, after = (Descriptors(describe(view.packed[1], at, False)) for view, at in zip(views, corners))
+        first, second = before.match(after)[0].T
         seeds = np.hstack([corners[0][first], corners[1][second]])
         size = pyramid.images[0].shape[::-1]
         fit = estimate_fundamental(seeds[:, :2], seeds[:, 2:], size, best_first=True, max_iterations=300)
         return seeds[fit.inliers] if fit else seeds[:0]
-
-RENEW = 0.8
-
-def match(a, b):
-    m = sorted(cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(a, b), key=lambda m: m.distance)
-    m = m[:len(m)//2+1]
-    return [x.queryIdx for x in m], [x.trainIdx for x in m], None
 
 
 def stretch(warps: np.ndarray) -> np.ndarray:
@@ -143,7 +145,9 @@ def _flow(before: Packed, after: Packed, pixels: F64x2, motion: F64x2, scale: fl
     for n in range(len(pixels)):
         set_warp(warp, pixels[n, 0] * scale, pixels[n, 1] * scale, 1.0, 0.0, 0.0, 1.0)
         sample(before, warp, template, work)
-        set_warp(warp, motion[n, 0] * scale, motion[n, 1] * scale, motion[n, 2], motion[n, 3], motion[n, 4], motion[n, 5])
+        set_warp(
+            warp, motion[n, 0] * scale, motion[n, 1] * scale, motion[n, 2], motion[n, 3], motion[n, 4], motion[n, 5]
+        )
         scores[n] = align(after, template, warp, False, 0.2, work)
         if scores[n] > 0.6:
             motion[n, 0], motion[n, 1] = warp[0] / scale, warp[1] / scale
@@ -174,7 +178,9 @@ def guess_motion(seeds: F64x2, pixels: F64x2) -> np.ndarray:
 
 
 @helper
-def _fit_near(x: F32x1, y: F32x1, u: F32x1, v: F32x1, trust: F32x1, px: np.float32, py: np.float32, warp: F64x1) -> None:
+def _fit_near(
+    x: F32x1, y: F32x1, u: F32x1, v: F32x1, trust: F32x1, px: np.float32, py: np.float32, warp: F64x1
+) -> None:
     total = sx = sy = su = sv = square = along = around = np.float32(0)
     for i in range(len(x)):
         dx, dy = x[i] - px, y[i] - py
@@ -182,7 +188,11 @@ def _fit_near(x: F32x1, y: F32x1, u: F32x1, v: F32x1, trust: F32x1, px: np.float
         near = np.float32(900) / (squared + np.float32(900))
         w = trust[i] * near * near
         total, sx, sy, su, sv = total + w, sx + w * dx, sy + w * dy, su + w * u[i], sv + w * v[i]
-        square, along, around = square + w * squared, along + w * (dx * u[i] + dy * v[i]), around + w * (dx * v[i] - dy * u[i])
+        square, along, around = (
+            square + w * squared,
+            along + w * (dx * u[i] + dy * v[i]),
+            around + w * (dx * v[i] - dy * u[i]),
+        )
     share = 1 / (total + 1e-20)
     mx, my, mu, mv = sx * share, sy * share, su * share, sv * share
     spread = square * share - mx * mx - my * my + 200

@@ -1,6 +1,6 @@
 """Out of `incremental_sfm`. The world has z up; its unit is the metre only where `metric` says so."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
@@ -82,3 +82,5 @@ class SparseModel:
     """Frames seen, posed or not."""
     maps: int
     loops: int
+    up: np.ndarray = field(default_factory=lambda: np.array([0.0, 0.0, 1.0]))
+    """A unit vector: z, except in the frame of given poses."""

@@ -62,19 +62,25 @@ def best_of(candidates: list[Located | None]) -> Located | None:
     return min(filter(None, candidates), key=lambda located: located.log10_nfa, default=None)
 
 
-def locate(camera: Camera, start: np.ndarray, rays: np.ndarray, stiffness: np.ndarray, pixels: np.ndarray) -> Located | None:
+def locate(
+    camera: Camera, start: np.ndarray, rays: np.ndarray, stiffness: np.ndarray, pixels: np.ndarray
+) -> Located | None:
     """Refine from `start` and, if that leaves doubt, from an AC resection of the measured points."""
     located = refine_pose(camera, start, rays, stiffness, pixels)
     if is_doubtful(located, camera):
         measured = stiffness * rays[:, RHO] ** 2 > MEASURED_PX**2
-        fit = estimate_absolute_pose(pixels[measured], positions(rays[measured]), camera, max_iterations=200, hold_focal=True)
+        fit = estimate_absolute_pose(
+            pixels[measured], positions(rays[measured]), camera, max_iterations=200, hold_focal=True
+        )
         if fit:
             return best_of([located, refine_pose(camera, invert(fit.cam_from_world), rays, stiffness, pixels)])
     return located
 
 
 @kernel
-def _refine(lens: F64x1, pose: F64x3, rays: F64x2, stiffness: F64x1, pixels: F32x2, iterations: int, errors: F64x1) -> None:
+def _refine(
+    lens: F64x1, pose: F64x3, rays: F64x2, stiffness: F64x1, pixels: F32x2, iterations: int, errors: F64x1
+) -> None:
     """Gauss-Newton under Cauchy's loss, whose scale follows the errors' geometric mean down."""
     count = len(rays)
     known, rows = np.empty(count), np.zeros((3, 7, count))  # per point: u, v and the eliminated depth; J then r
@@ -89,7 +95,12 @@ def _refine(lens: F64x1, pose: F64x3, rays: F64x2, stiffness: F64x1, pixels: F32
             errors[i], rho = BEHIND_PX, rays[i, RHO]
             if in_front(lens, x, y, z):
                 u, v, ux, uy, uz, vx, vy, vz = project_point(lens, x, y, z)
-                du, dv, ju, jv = pixels[i, 0] - u, pixels[i, 1] - v, ux * bx + uy * by + uz * bz, vx * bx + vy * by + vz * bz
+                du, dv, ju, jv = (
+                    pixels[i, 0] - u,
+                    pixels[i, 1] - v,
+                    ux * bx + uy * by + uz * bz,
+                    vx * bx + vy * by + vz * bz,
+                )
                 inverse = 1 / (ju * ju + jv * jv + stiffness[i])
                 wanted = rho + (ju * du + jv * dv + stiffness[i] * (known[i] - rho)) * inverse
                 rays[i, RHO] = max(wanted, 1e-2 * known[i], FARTHEST_RHO)
@@ -98,7 +109,11 @@ def _refine(lens: F64x1, pose: F64x3, rays: F64x2, stiffness: F64x1, pixels: F32
                 row_u, row_v = pose_row(x, y, z, rho, ux, uy, uz), pose_row(x, y, z, rho, vx, vy, vz)
                 give = math.sqrt(inverse) if wanted == rays[i, RHO] else 0.0
                 for c in range(6):
-                    rows[0, c, i], rows[1, c, i], rows[2, c, i] = row_u[c], row_v[c], give * (ju * row_u[c] + jv * row_v[c])
+                    rows[0, c, i], rows[1, c, i], rows[2, c, i] = (
+                        row_u[c],
+                        row_v[c],
+                        give * (ju * row_u[c] + jv * row_v[c]),
+                    )
                 rows[0, 6, i], rows[1, 6, i] = du, dv
             log_sum += math.log(errors[i] + 0.1)
         if iterations == 0:
@@ -112,7 +127,9 @@ def _refine(lens: F64x1, pose: F64x3, rays: F64x2, stiffness: F64x1, pixels: F32
             for c in range(min(r + 1, 6)):
                 total = 0.0
                 for i in range(count):
-                    total += weights[i] * (rows[0, r, i] * rows[0, c, i] + rows[1, r, i] * rows[1, c, i] - rows[2, r, i] * rows[2, c, i])
+                    total += weights[i] * (
+                        rows[0, r, i] * rows[0, c, i] + rows[1, r, i] * rows[1, c, i] - rows[2, r, i] * rows[2, c, i]
+                    )
                 if r == 6:
                     step[c] = total
                 else:

@@ -58,7 +58,9 @@ def find_tie(world: Map, pair: TwoView, images: dict[int, Packed]) -> Tie | None
     both = same & world.is_measured(theirs) & world.is_measured(ours)
     if both.sum() < FEWEST_MATCHES // 2 and world.keyframes["started"][[held, moved]].all() and not same_map:
         return None
-    scale = np.median(ratios[both]) if both.sum() >= FEWEST_MATCHES // 2 else 1.0 if same_map else np.median(ratios[same])
+    scale = (
+        np.median(ratios[both]) if both.sum() >= FEWEST_MATCHES // 2 else 1.0 if same_map else np.median(ratios[same])
+    )
     correction = pose @ np.diag([scale, scale, scale, 1]) @ invert(world.poses[moved])
     tie = Tie(held, moved, pose, correction, theirs[same & (theirs != ours)], ours[same & (theirs != ours)])
     if is_slight(world, tie) and same_map:
@@ -90,7 +92,9 @@ def merge_maps(world: Map, tie: Tie, image: Packed | None) -> np.ndarray:
     """Bring the lesser map into the world of the better one. Gives the rows that were adjusted."""
     keyframes = world.keyframes
     sides = [(world.rows_of(keyframes["map"][row]), row) for row in (tie.held, tie.moved)]
-    ranks = [(rows[0] < world.frozen, keyframes["metric"][row], keyframes["started"][row], -rows[0]) for rows, row in sides]
+    ranks = [
+        (rows[0] < world.frozen, keyframes["metric"][row], keyframes["started"][row], -rows[0]) for rows, row in sides
+    ]
     forward = ranks[0] > ranks[1]
     rows, keeper = (sides[1][0], tie.held) if forward else (sides[0][0], tie.moved)
     world.move(rows, tie.correction if forward else np.linalg.inv(tie.correction))

@@ -126,7 +126,9 @@ class Map:
     def add_keyframe(self, pixels: np.ndarray) -> int:
         """A row that starts as a copy of the last, with these features and no points."""
         row, self.count = self.count, self.count + 1
-        self._keyframes, self._seen, self._pixels = (grown(a, self.count) for a in (self._keyframes, self._seen, self._pixels))
+        self._keyframes, self._seen, self._pixels = (
+            grown(a, self.count) for a in (self._keyframes, self._seen, self._pixels)
+        )
         self.keyframes[row] = self.keyframes[row - 1]
         self.seen[row], self.pixels[row], self.pixels[row, : len(pixels)] = -1, 0, pixels
         self.keyframes["features"][row] = len(pixels)
@@ -178,7 +180,9 @@ class Map:
         scale = scale_of(motion)
         self.points["ray"][points] = move_rays(motion, self.points["ray"][points])
         self.points["prior_rho"][points] /= scale
-        self.points["axes"][points] = self.points["axes"][points] @ motion[:, :3, :3].swapaxes(1, 2) / scale[:, None, None]
+        self.points["axes"][points] = (
+            self.points["axes"][points] @ motion[:, :3, :3].swapaxes(1, 2) / scale[:, None, None]
+        )
 
     def state(self) -> dict[str, np.ndarray]:
         cameras = np.zeros(len(self.cameras), CAMERA)
@@ -209,7 +213,9 @@ def _observe(seen: I32x2, views: I32x1, rows: I64x1, slots: I64x1, points: I64x1
 
 
 @kernel
-def _gather(seen: I32x2, pixels: F32x3, views: I32x1, points: I64x1) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def _gather(
+    seen: I32x2, pixels: F32x3, views: I32x1, points: I64x1
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Scans from the newest keyframe and stops at the last observation, so the cost follows the points' age."""
     ends, count = np.zeros(len(views) + 1, np.int32), 0
     for point in points:

@@ -33,7 +33,11 @@ class Mapper:
         world = self.world
         world.cameras.setdefault(keyframe.camera_id, keyframe.camera)
         row = world.add_keyframe(keyframe.pixels)
-        before = self.frames.track_ids.get(world.keyframes["id"][row], keyframe.track_ids[:0]) if row else keyframe.track_ids[:0]
+        before = (
+            self.frames.track_ids.get(world.keyframes["id"][row], keyframe.track_ids[:0])
+            if row
+            else keyframe.track_ids[:0]
+        )
         for name, value in (("id", keyframe.id), ("time", keyframe.time), ("camera", keyframe.camera_id)):
             world.keyframes[name][row] = value
         self.frames.track_ids[keyframe.id] = keyframe.track_ids
@@ -52,7 +56,9 @@ class Mapper:
         points, camera, started = world.seen[row, slots], world.camera_of(row), world.keyframes["started"][row]
         problem = world.points["ray"][points], world.stiffness(points), world.pixels[row, slots]
         located = locate(camera, world.poses[row], *problem) if len(slots) >= FEWEST_INLIERS else None
-        if len(slots) >= FEWEST_INLIERS and (is_doubtful(located, camera) or world.is_measured(points).sum() < FEWEST_SHARED):
+        if len(slots) >= FEWEST_INLIERS and (
+            is_doubtful(located, camera) or world.is_measured(points).sum() < FEWEST_SHARED
+        ):
             starts = poses_from_pair(world, row - 1, row)[0]
             located = best_of([located, *(refine_pose(camera, start.world_from_cam, *problem) for start in starts)])
         if located is None:

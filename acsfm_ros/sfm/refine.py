@@ -27,7 +27,9 @@ def refine(world: Map, rows: np.ndarray, iterations: int, move: bool = True, cal
     ids = sorted(world.cameras)
     cameras = [world.cameras[key] for key in ids]
     lens_of = np.searchsorted(ids, world.keyframes["camera"])
-    free_lenses = np.array([calibrate and not camera.calibrated and i in lens_of[free] for i, camera in enumerate(cameras)])
+    free_lenses = np.array(
+        [calibrate and not camera.calibrated and i in lens_of[free] for i, camera in enumerate(cameras)]
+    )
     thresholds_px = np.maximum(world.keyframes["threshold_px"], np.median(world.keyframes["threshold_px"][rows]))
     prior_rho = world.points["prior_rho"][points]
     result = adjust(

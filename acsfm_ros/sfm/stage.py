@@ -33,7 +33,9 @@ class IncrementalSfm:
     With `poses`, frames are not located but placed there. `state` is an earlier `state()` to go on from.
     """
 
-    def __init__(self, config: Config, poses: Trajectory | None = None, state: dict[str, np.ndarray] | None = None) -> None:
+    def __init__(
+        self, config: Config, poses: Trajectory | None = None, state: dict[str, np.ndarray] | None = None
+    ) -> None:
         self._config, self._given = config, poses
         self._world = world = Map(slots=config.max_tracks * 7 // 4)
         self._frames = Frames(state["frames"] if state and not config.localize else None)
@@ -63,7 +65,9 @@ class IncrementalSfm:
         if not is_public:
             state, reason = (State.LOST, RELOCALISING) if self._config.localize else (State.INITIALISING, "")
             return Pose(tracks.frame, tracks.time, state, reason or ADVICE[state], None, -1, False)
-        return Pose(tracks.frame, tracks.time, state, ADVICE[state], pose, int(keyframe["map"]), bool(keyframe["metric"]))
+        return Pose(
+            tracks.frame, tracks.time, state, ADVICE[state], pose, int(keyframe["map"]), bool(keyframe["metric"])
+        )
 
     def add_keyframe(self, keyframe: Keyframe) -> MapUpdate:
         self._catch_up()
@@ -140,7 +144,9 @@ class IncrementalSfm:
         stored = keyframes[: world.frozen or None]
         maps = [world.rows_of(map_id) for map_id in np.unique(stored["map"][stored["started"]])]
         owners = self._frames.table["keyframe"]
-        return max(maps, key=lambda rows: (np.isin(owners, keyframes["id"][rows]).sum(), len(rows)), default=np.empty(0, int))
+        return max(
+            maps, key=lambda rows: (np.isin(owners, keyframes["id"][rows]).sum(), len(rows)), default=np.empty(0, int)
+        )
 
     def _publish(self, rows: np.ndarray, culled: list[int] | None = None) -> MapUpdate:
         world = self._world

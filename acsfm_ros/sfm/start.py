@@ -24,11 +24,16 @@ def poses_from_pair(world: Map, first: int, second: int) -> tuple[list[Located],
     _, ours, slots = np.intersect1d(world.seen[first], world.seen[second, :features], return_indices=True)
     ours, slots = ours[world.seen[first, ours] >= 0], slots[world.seen[first, ours] >= 0]
     points, pixels = world.seen[second, slots], world.pixels[second, slots]
-    fit = estimate_essential(world.pixels[first, ours], pixels, camera, max_iterations=300, window_px=flow_window_px(camera))
+    fit = estimate_essential(
+        world.pixels[first, ours], pixels, camera, max_iterations=300, window_px=flow_window_px(camera)
+    )
     if fit is None or fit.outcome == Outcome.ROTATION_ONLY:
         return [], 0.0, points, slots
     rays = np.ones((len(points), 7))
-    rays[:, :3], rays[:, 3:RHO] = world.poses[first, :3, 3], camera.bearings(world.pixels[first, ours]) @ world.poses[first, :3, :3].T
+    rays[:, :3], rays[:, 3:RHO] = (
+        world.poses[first, :3, 3],
+        camera.bearings(world.pixels[first, ours]) @ world.poses[first, :3, :3].T,
+    )
     rays[:, RHO] = 0.05
     candidates = []
     for second_from_first in (fit.second_from_first, *fit.alternatives):
@@ -79,7 +84,9 @@ def try_to_start(world: Map, frames: Frames) -> bool:
     return True
 
 
-def _error_between(world: Map, frames: Frames, first: int, candidate: Located, points: np.ndarray, slots: np.ndarray) -> float:
+def _error_between(
+    world: Map, frames: Frames, first: int, candidate: Located, points: np.ndarray, slots: np.ndarray
+) -> float:
     """The mean error, under this candidate's depths, of the frame halfway between the two keyframes."""
     ids = world.keyframes["id"][first:]
     between = [tracks for keyframe in ids[:-1] for _, tracks in frames.tracks[keyframe]][1:]
@@ -91,5 +98,7 @@ def _error_between(world: Map, frames: Frames, first: int, candidate: Located, p
     ours, theirs = common(frames.track_ids[ids[-1]][slots[order]], tracks.ids)
     rays = world.points["ray"][points[order[ours]]]
     rays[:, RHO] = candidate.rho[order[ours]]
-    located = refine_pose(world.camera_of(first), world.poses[first], rays, np.full(len(rays), 1e12), tracks.pixels[theirs])
+    located = refine_pose(
+        world.camera_of(first), world.poses[first], rays, np.full(len(rays), 1e12), tracks.pixels[theirs]
+    )
     return float(np.minimum(located.errors_px, 3 * candidate.threshold_px).mean()) if located else 1e9
