@@ -14,7 +14,9 @@ from .walks import PoseGraph
 FIRST_BATCH, BATCH_GROWTH = 32, 3
 """Samples are drawn best match first, so a model mostly comes long before a whole batch is spent."""
 PHOTO_BUDGET, VIDEO_BUDGET = 5000, 256
-LEAST_INLIER_RATIO, LEAST_INLIERS = 0.15, 2 * SAMPLE_SIZE
+LEAST_INLIER_RATIO, LEAST_INLIERS = 0.25, 2 * SAMPLE_SIZE
+LEAST_DISTINCT_RATIO = 0.24
+"""Hardly above chance: such a pair gets no samples at all, only walks."""
 STALE_KEYFRAMES = 64
 """When the estimators fall this far behind a video, its older pairs are shed."""
 
@@ -40,6 +42,7 @@ class PairScheduler:
         self._queue: list[tuple[float, tuple[int, int]]] = []
         self._proposed: dict[int, set[int]] = {}
         self._newest = -1
+        self._least_distinct_ratio = LEAST_DISTINCT_RATIO
 
     def add_keyframe(self, keyframe: Keyframe) -> None:
         if keyframe.id not in self._proposed:
@@ -70,7 +73,7 @@ class PairScheduler:
             if candidate.is_photo or pair[1] > self._newest - STALE_KEYFRAMES:
                 iterations, walks = self._batch(candidate), self._walks(*pair)
                 if iterations or len(walks):
-                    candidate.asked = PairRequest(*pair, iterations, walks, candidate.spent)
+                    candidate.asked = PairRequest(*pair, iterations, walks, candidate.spent, self._least_distinct_ratio)
                     return candidate.asked
             del self._candidates[pair]
         return None

@@ -6,6 +6,7 @@ then similarities, and the pose along a walk is their product. Unlike a triangle
 centres are collinear.
 """
 
+import functools
 import heapq
 import itertools
 from typing import NamedTuple
@@ -19,6 +20,7 @@ QUALITY_WEIGHT = 0.8
 """Of a walk's worst inlier ratio, against its views' best similarity to the target."""
 MOST_EDGES, MOST_WALKS, MOST_EXPANSIONS = 5, 3, 12
 LEAST_SHARED = 3
+NO_WALKS = np.empty((0, 4, 4))
 
 
 class Edge(NamedTuple):
@@ -30,12 +32,16 @@ class PoseGraph:
     def __init__(self) -> None:
         self._edges: dict[int, dict[int, Edge]] = {}
         self._depths: dict[int, np.ndarray] = {}
+        self._component: dict[int, set[int]] = {}
+        """Views that are, or once were, connected share one set."""
 
     def add_view(self, view: int, features: int) -> None:
         self._edges[view], self._depths[view] = {}, np.full(features, np.nan, np.float32)
+        self._component[view] = {view}
 
     def remove_view(self, view: int) -> None:
         del self._depths[view]
+        self._component.pop(view).remove(view)
         for other in self._edges.pop(view):
             del self._edges[other][view]
 
@@ -46,6 +52,10 @@ class PoseGraph:
         back = pose_from(rotation.T * (first / second), -first * direction @ rotation)
         self._edges[pair.first][pair.second] = Edge(pair.inlier_ratio, ahead)
         self._edges[pair.second][pair.first] = Edge(pair.inlier_ratio, back)
+        smaller, larger = sorted((self._component[pair.first], self._component[pair.second]), key=len)
+        if smaller is not larger:
+            larger |= smaller
+            self._component.update(dict.fromkeys(smaller, larger))
 
     def _baseline_in(self, view: int, pair: TwoView, side: int) -> float:
         """The pair's baseline in the view's unit. With no shared features, the median depth is taken to be 1."""
@@ -57,32 +67,36 @@ class PoseGraph:
 
     def walks(self, start: int, target: int, similarity: dict[int, float]) -> np.ndarray:
         """(w, 4, 4) target_from_start along the best few walks. `similarity` is that of views to the target, 0 to 1."""
+        if self._component[start] is not self._component[target]:
+            return NO_WALKS
         arrivals = self._edges[target]
-        found: list[tuple[int, ...]] = []
-        frontier: list[tuple[float, float, float, tuple[int, ...]]] = [(0.0, 1.0, 0.0, (start,))] if arrivals else []
+        found: list[np.ndarray] = []
+        frontier: list[tuple[float, float, float, tuple[int, ...]]] = [(0.0, 1.0, 0.0, (start,))]
         expanded: set[int] = set()
         while frontier and len(found) < MOST_WALKS and len(expanded) < MOST_EXPANSIONS:
             _, quality, likeness, walk = heapq.heappop(frontier)
-            if walk[-1] in expanded:
+            if (last := walk[-1]) in expanded:
                 continue
-            expanded.add(walk[-1])
-            if walk[-1] in arrivals:
-                found.append((*walk, target))
+            expanded.add(last)
+            if last in arrivals:
+                found.append(self._compose((*walk, target)))
             elif len(walk) < MOST_EDGES:
-                for view, edge in self._edges[walk[-1]].items():
-                    if view not in expanded:
-                        worst = min(quality, edge.inlier_ratio, arrivals.get(view, edge).inlier_ratio)
-                        best = max(likeness, similarity.get(view, 0.0))
-                        merit = QUALITY_WEIGHT * worst + (1 - QUALITY_WEIGHT) * best + (view in arrivals)
-                        heapq.heappush(frontier, (-merit, worst, best, (*walk, view)))
-        return np.array([self._compose(walk) for walk in found]).reshape(-1, 4, 4)
+                # Where the target is one step further, no longer walk is tried: errors grow with every edge.
+                edges = self._edges[last]
+                for view in (edges.keys() & arrivals.keys()) or edges.keys() - expanded:
+                    worst = min(quality, edges[view].inlier_ratio, arrivals.get(view, edges[view]).inlier_ratio)
+                    best = max(likeness, similarity.get(view, 0.0))
+                    merit = QUALITY_WEIGHT * worst + (1 - QUALITY_WEIGHT) * best + (view in arrivals)
+                    heapq.heappush(frontier, (-merit, worst, best, (*walk, view)))
+        if not found:
+            return NO_WALKS
+        poses = np.array(found)
+        poses[:, :3] /= np.sqrt(np.einsum("wij,wij->wj", poses[:, :3], poses[:, :3]) + 1e-30)[:, None]
+        return poses
 
     def _compose(self, walk: tuple[int, ...]) -> np.ndarray:
-        pose = np.eye(4)
-        for start, end in itertools.pairwise(walk):
-            pose = self._edges[start][end].end_from_start @ pose
-        pose[:3] /= np.sqrt(np.einsum("ij,ij->j", pose[:3], pose[:3]) + 1e-30)
-        return pose
+        steps = [self._edges[start][end].end_from_start for start, end in itertools.pairwise(walk)]
+        return functools.reduce(np.dot, reversed(steps))
 
 
 def _median(values: np.ndarray) -> float | None:

@@ -18,6 +18,8 @@ class PairRequest:
     """(w, 4, 4) second_from_first."""
     spent: int = 0
     """Iterations of earlier batches. They seed this one, so any estimator gives the same answer to a request."""
+    least_distinct_ratio: float = 0.0
+    """Matches that promise less than this (see `TwoView.distinct_ratio`) are not worth sampling."""
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ from ..geometry.camera import Camera
 from ..geometry.poses import Trajectory, invert, pose_from
 from ..geometry.rays import positions
 from ..records import SIGHTING, Keyframe, MapUpdate, Outcome, Pose, SparseModel, State, Tracks, TwoView
-from .photo_growth import build_maps, map_at_given_poses, resect
+from .photo_growth import build_maps, map_at_given_poses, resect, sharpen
 from .photo_map import NO_POINT, PAIR, VIEW, PhotoMap
+from .photo_polish import compress
 
 STATE_PREFIX = "photos/"
 ARRAYS = [field.name for field in dataclasses.fields(PhotoMap) if field.name != "cameras"]
@@ -35,6 +36,7 @@ class PhotoSfm:
             self._metric = facts["metric"]
         self._photos.index()
         self._new_views: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self._jpegs: dict[int, np.ndarray] = {}
         self._new_pairs: list[tuple[np.ndarray, np.ndarray]] = []
         self._view_of_id = {keyframe: view for view, keyframe in enumerate(self._photos.views["id"].tolist())}
         self._first_features = self._photos.starts.tolist()
@@ -52,6 +54,7 @@ class PhotoSfm:
     def add_keyframe(self, keyframe: Keyframe) -> MapUpdate:
         with self._lock:
             if keyframe.id not in self._view_of_id:
+                self._jpegs[len(self._view_of_id)] = compress(keyframe.image)
                 self._view_of_id[keyframe.id] = len(self._view_of_id)
                 self._first_features.append(self._first_features[-1] + len(keyframe.pixels))
                 self._photos.cameras.setdefault(keyframe.camera_id, keyframe.camera)
@@ -68,8 +71,8 @@ class PhotoSfm:
             if pair.outcome == Outcome.NONE_YET or min(views) < 0 or views in self._paired:
                 return
             self._paired.add(views)
-            kind = _parallax_deg(pair.depths), pair.threshold_px, pair.outcome == Outcome.GENERAL
-            row = np.array([(views, len(pair.matches), *kind, pair.second_from_first)], PAIR)
+            kind = _parallax_deg(pair.depths), pair.outcome == Outcome.GENERAL
+            row = np.array([(views, len(pair.matches), *kind)], PAIR)
             self._new_pairs.append((row, pair.matches + np.array([self._first_features[v] for v in views], np.int32)))
 
     def finish(self) -> MapUpdate:
@@ -143,7 +146,11 @@ class PhotoSfm:
             if given := {view: pose for view, pose in found.items() if pose is not None}:
                 map_at_given_poses(photos, given)
                 self._metric = True
-        for map_id in build_maps(photos):
+        started, maps = build_maps(photos), photos.views["map"]
+        for map_id in set(maps[list(self._jpegs)].tolist()) - {-1}:
+            sharpen(photos, map_id, self._jpegs)
+        self._jpegs = {view: jpeg for view, jpeg in self._jpegs.items() if maps[view] < 0}
+        for map_id in started:
             views = photos.members(map_id)
             photos.move(views, _level_from_world(photos.world_from_cam[views]))
 

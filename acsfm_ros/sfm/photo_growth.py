@@ -1,21 +1,26 @@
 """Incremental a contrario SfM (Moulon, Monasse and Marlet, ACCV 2012): from a pair, add the best view in turn."""
 
+from collections.abc import Iterator, Mapping
+
 import numpy as np
 
-from ..acransac import estimate_absolute_pose
+from ..acransac import estimate_absolute_pose, estimate_essential
 from ..geometry.poses import invert
 from ..geometry.rays import positions
+from .photo_focal import starting_camera
 from .photo_map import PhotoMap
+from .photo_polish import polish
 
 LEAST_INLIERS, LEAST_INLIER_SHARE = 12, 0.25
 CONVINCING_LOG10_NFA = -6.0
-RESECTION_ITERATIONS = 2000
+RESECTION_ITERATIONS, SEED_ITERATIONS = 2000, 200
 GOOD_PARALLAX_DEG, LEAST_PARALLAX_DEG = 8.0, 2.0
 LEAST_SEED_POINTS = 30
 GLOBAL_GROWTH = 1.5
 """The whole map is adjusted whenever it has grown by this factor, so that those adjustments cost linear time."""
 LOCAL_ITERATIONS, GLOBAL_ITERATIONS, FINAL_ITERATIONS, FINAL_ROUNDS = 2, 4, 10, 2
-CALIBRATING_VIEWS = 3
+CALIBRATING_VIEWS, CENTRING_VIEWS = 3, 6
+"""Views needed to estimate a lens, and for each camera to estimate its principal point too."""
 
 
 def build_maps(photos: PhotoMap) -> list[int]:
@@ -23,23 +28,20 @@ def build_maps(photos: PhotoMap) -> list[int]:
     maps = photos.views["map"]
     for map_id in np.unique(maps[maps >= 0]).tolist():
         grow(photos, map_id)
-    pairs, started, lonely = photos.pairs, [], []
+    for camera_id in set(photos.cameras) - set(photos.views["camera"][maps >= 0].tolist()):
+        if not photos.cameras[camera_id].calibrated:
+            photos.cameras[camera_id] = starting_camera(photos, camera_id)
+    photos.update_lenses()
+    pairs, started = photos.pairs, []
     merit = pairs["links"] * np.minimum(pairs["parallax_deg"] / GOOD_PARALLAX_DEG, 1) ** 2 * (1 + 3 * pairs["general"])
-    for pair in np.argsort(-merit, kind="stable").tolist():
-        map_id, cameras = int(maps.max()) + 1, dict(photos.cameras)
-        if (maps[pairs["views"][pair]] >= 0).any() or pairs["parallax_deg"][pair] < LEAST_PARALLAX_DEG:
-            continue
-        # No third view confirms a lonely pair's pose, and its photos may yet join a better start.
-        if _seed(photos, pair, map_id) and grow(photos, map_id):
-            started.append(map_id)
-        else:
-            _dissolve(photos, map_id)
-            photos.cameras.update(cameras)
-            lonely.append(pair)
-    for pair in lonely:
-        map_id = int(maps.max()) + 1
-        if (maps[pairs["views"][pair]] < 0).all():
-            started.append(map_id) if _seed(photos, pair, map_id) else _dissolve(photos, map_id)
+    # No third view confirms a lonely pair's pose, so it makes a map only if nothing else does.
+    for lonely in (False, True):
+        for pair in np.argsort(-merit, kind="stable").tolist():
+            map_id = int(maps.max()) + 1
+            if (lonely and map_id) or (maps[pairs["views"][pair]] >= 0).any():
+                continue
+            if any(lonely or grow(photos, map_id) for _ in _seeds(photos, pair, map_id)):
+                started.append(map_id)
     return started
 
 
@@ -57,13 +59,22 @@ def map_at_given_poses(photos: PhotoMap, world_from_cam: dict[int, np.ndarray]) 
         refine(photos, map_id, GLOBAL_ITERATIONS)
 
 
-def _seed(photos: PhotoMap, pair: int, map_id: int) -> bool:
+def _seeds(photos: PhotoMap, pair: int, map_id: int) -> Iterator[None]:
+    """Start a map at each pose that explains the pair (a plane may have two), and undo it if iteration goes on."""
     views = photos.pairs["views"][pair]
-    photos.views["map"][views], photos.limits_px[views] = map_id, photos.pairs["threshold_px"][pair] * 2
-    photos.world_from_cam[views] = np.eye(4), invert(photos.pairs["pose"][pair])
-    photos.settle(views[1], create=True)
-    photos.adjust(views, np.ones(2, bool), GLOBAL_ITERATIONS)
-    return len(photos.observations(views[:1])[0]) >= LEAST_SEED_POINTS
+    first, second = photos.pixels[photos.pair_links[pair].T]
+    fit = estimate_essential(first, second, *map(photos.camera, views), max_iterations=SEED_ITERATIONS)
+    if fit is None or fit.parallax_deg < LEAST_PARALLAX_DEG:
+        return
+    for second_from_first in (fit.second_from_first, *fit.alternatives):
+        photos.views["map"][views], photos.world_from_cam[views] = map_id, (np.eye(4), invert(second_from_first))
+        for view in views:
+            photos.set_limit(view, 2 * fit.threshold_px)  # both views' errors fall in one
+        photos.settle(views[1], create=True)
+        photos.adjust(views, np.ones(2, bool), GLOBAL_ITERATIONS)
+        if len(photos.observations(views[:1])[0]) >= LEAST_SEED_POINTS:
+            yield
+        _dissolve(photos, map_id)
 
 
 def _dissolve(photos: PhotoMap, map_id: int) -> None:
@@ -95,7 +106,7 @@ def grow(photos: PhotoMap, map_id: int) -> bool:
             refine(photos, map_id, GLOBAL_ITERATIONS)
             adjusted_size = size
             reconsider(photos.members(map_id).tolist())
-    for _ in range(FINAL_ROUNDS if size > first_size else 0):
+    if size > first_size:
         refine(photos, map_id, FINAL_ITERATIONS)
     return size > first_size
 
@@ -114,8 +125,8 @@ def resect(photos: PhotoMap, view: int, map_id: int) -> bool:
         return False
     if fit.inliers.sum() < max(LEAST_INLIERS, LEAST_INLIER_SHARE * len(features)):
         return False
-    photos.views["map"][view], photos.limits_px[view] = map_id, fit.threshold_px
-    photos.world_from_cam[view] = invert(fit.cam_from_world)
+    photos.views["map"][view], photos.world_from_cam[view] = map_id, invert(fit.cam_from_world)
+    photos.set_limit(view, fit.threshold_px)
     if not is_known:
         photos.cameras[camera_id] = fit.camera
         photos.update_lenses()
@@ -139,6 +150,16 @@ def refine(photos: PhotoMap, map_id: int, iterations: int) -> None:
     photos.adjust(views, np.ones(len(views), bool), iterations, calibrate=len(views) >= CALIBRATING_VIEWS)
     for view in views:
         photos.estimate_limit(view)
+
+
+def sharpen(photos: PhotoMap, map_id: int, jpegs: Mapping[int, np.ndarray]) -> None:
+    """Polish the features of the map's views that have an image, and adjust it for the last time."""
+    views = photos.members(map_id)
+    polish(photos, views[np.isin(views, list(jpegs))], jpegs)
+    centre = len(views) >= CENTRING_VIEWS * len(set(photos.views["camera"][views].tolist()))
+    for _ in range(FINAL_ROUNDS):
+        everything = np.ones(len(views), bool)
+        photos.adjust(_banded(photos, views), everything, FINAL_ITERATIONS, len(views) >= CALIBRATING_VIEWS, centre)
 
 
 def _banded(photos: PhotoMap, views: np.ndarray) -> np.ndarray:

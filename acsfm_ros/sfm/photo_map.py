@@ -15,13 +15,10 @@ from .photo_tracks import settle_links
 
 VIEW = np.dtype([("id", "i4"), ("camera", "i4"), ("time", "f8"), ("features", "i4"), ("map", "i4"), ("given", "?")])
 """A photo. `map` is -1 until it has a pose; `given` says that the pose came from the user."""
-PAIR = np.dtype(
-    [
-        ("views", "i4", 2), ("links", "i4"), ("parallax_deg", "f4"), ("threshold_px", "f4"), ("general", "?"),
-        ("pose", "f8", (4, 4)),
-    ]
-)  # fmt: skip
-"""A verified pair, with its number of links and its pose, second from first."""
+PAIR = np.dtype([("views", "i4", 2), ("links", "i4"), ("parallax_deg", "f4"), ("general", "?")])
+"""A verified pair, with its number of links."""
+LIMIT_SLACK = 2.0
+"""The a contrario threshold cuts a normal error at about 2.5 sigma, and a new point's error is wider than a fitted one's."""
 CAUCHY_MEDIANS = 2.5
 """The scale of the adjustment's loss, in median errors."""
 NO_POINT = 0
@@ -118,8 +115,13 @@ class PhotoMap:
         np.subtract.at(self.lengths, self.point_of[features], 1)
         self.point_of[features], self.lengths[NO_POINT] = NO_POINT, 0
 
-    def adjust(self, views: np.ndarray, free: np.ndarray, iterations: int, calibrate: bool = False) -> None:
-        """Adjust the `free` ones (mask) of the views and the points that those see; drop the outlying features."""
+    def adjust(
+        self, views: np.ndarray, free: np.ndarray, iterations: int, calibrate: bool = False, centre: bool = False
+    ) -> None:
+        """Adjust the `free` ones (mask) of the views and the points that those see; drop the outlying features.
+
+        `calibrate` frees the lenses that are guesses, and `centre` their principal points too.
+        """
         features, points = self.observations(views)
         place = np.zeros(len(self.views), np.int32)
         place[views] = np.arange(len(views))
@@ -155,6 +157,9 @@ class PhotoMap:
     def widest_limit_px(self, view: int) -> float:
         return LARGEST_SHARE * float(np.hypot(*self.camera(view).size))
 
+    def set_limit(self, view: int, threshold_px: float) -> None:
+        self.limits_px[view] = LIMIT_SLACK * threshold_px
+
     def estimate_limit(self, view: int) -> None:
         """Choose the view's threshold anew, from all the points that its links lead to."""
         camera, (features, points) = self.camera(view), self.candidates(view, self.views["map"][view])
@@ -162,7 +167,7 @@ class PhotoMap:
         area_px2, most_px = camera.width * camera.height, self.widest_limit_px(view)
         limit_px, log10_nfa = adaptive_threshold(np.hypot(*gaps.T), area_px2=area_px2, sample_size=3, max_px=most_px)
         if log10_nfa <= 0:
-            self.limits_px[view] = limit_px
+            self.set_limit(view, limit_px)
 
     def move(self, views: np.ndarray, new_from_old: np.ndarray) -> None:
         """Apply a similarity to the views of a map and to its points."""

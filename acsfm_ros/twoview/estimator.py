@@ -1,7 +1,8 @@
 """Answers pair requests: match, test the walks' poses, else sample, then look for more matches."""
 
+import math
 from collections import OrderedDict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from ..acransac import EssentialRun, RelativePoseFit, estimate_fundamental
 from ..acransac.scoring import ITERATION
 from ..config import Config
 from ..geometry.camera import Camera
+from ..geometry.poses import angle_of, invert
 from ..geometry.triangulation import ray_distances
 from ..matching import Descriptors
 from ..records import Keyframe, MapUpdate, Outcome, PairRequest, TwoView
@@ -17,6 +19,9 @@ from .hashing import more_matches
 DISTINCT_RATIO = 0.8
 CONVINCING_LOG10_NFA = -6.0
 """A run tests thousands of pairs, and one false edge is too many."""
+LOOSE_SHARE, LOOSE_LOG10_NFA = 0.005, -0.5
+"""Rows of windows fit many poses roughly. A threshold over this share of the diagonal needs this NFA for each inlier."""
+OVERRULING_LOG10_NFA, CONTRARY_RAD = -50.0, math.radians(15)
 FINISHING_ITERATIONS = 200
 """Once a batch has found a model, the search goes on for at most this long to better it."""
 CACHED_PAIRS = 4096
@@ -53,19 +58,26 @@ class PoseEstimator:
 
     def estimate(self, request: PairRequest) -> TwoView:
         """A keyframe that is unknown, or was culled, has no matches."""
-        spent = request.spent + request.iterations
-        nothing = np.eye(4), np.empty((0, 2), np.int32), 0.0, np.inf
-        answer = TwoView(request.first, request.second, Outcome.NONE_YET, *nothing, spent=spent)
         first, second = self._views.get(request.first), self._views.get(request.second)
         if first is None or second is None or first.is_photo != second.is_photo:
-            return answer
+            return _no_model(request, 0, 0.0)
         matches, distinct_ratio = self._match(request, first, second)
-        answer = replace(answer, tentative=len(matches), distinct_ratio=distinct_ratio)
+        tentative, iterations = len(matches), request.iterations * (distinct_ratio >= request.least_distinct_ratio)
+        if not iterations and not len(request.walks):
+            return _no_model(request, tentative, distinct_ratio)
         pixels = first.pixels.take(matches[:, 0], axis=0), second.pixels.take(matches[:, 1], axis=0)
         cameras = self._cameras[first.camera_id], self._cameras[second.camera_id]
-        fit, by_walk = _search(EssentialRun(*pixels, *cameras, best_first=True), request)
-        if fit is None:
-            return answer
+        run = EssentialRun(*pixels, *cameras, best_first=True)
+        fit = run.try_poses(request.walks) if len(request.walks) else None
+        if not (by_walk := _convinces(fit, cameras[1])):
+            fit = _sample(run, request.spent, iterations)
+        if (
+            fit is None
+            or not (by_walk or _convinces(fit, cameras[1]))
+            or (first.is_photo and _contradicted(fit, request.walks))
+        ):
+            return _no_model(request, tentative, distinct_ratio)
+
         pose, inliers, threshold_px = fit.second_from_first, fit.inliers, fit.threshold_px
         epipolar = _cross_matrix(pose[:3, 3]) @ pose[:3, :3]
         if first.is_photo and fit.outcome == Outcome.GENERAL and not (cameras[0].calibrated and cameras[1].calibrated):
@@ -74,20 +86,15 @@ class PoseEstimator:
             if free and free.log10_nfa < fit.log10_nfa:
                 inliers, threshold_px = free.inliers, free.threshold_px
                 epipolar = cameras[1].matrix.T @ free.matrix @ cameras[0].matrix
-        matches = matches[inliers]
-        answer = replace(
-            answer,
-            outcome=fit.outcome,
-            second_from_first=pose,
-            threshold_px=threshold_px,
-            log10_nfa=fit.log10_nfa,
-            inlier_ratio=len(matches) / answer.tentative,
-            by_walk=by_walk,
-        )
+        matches = matches.compress(inliers, axis=0)
+        inlier_ratio = len(matches) / tentative
         if fit.outcome != Outcome.ROTATION_ONLY:
             matches = np.concatenate([matches, self._more(first, second, epipolar, threshold_px, matches)])
-        rays = cameras[0].bearings(first.pixels[matches[:, 0]]), cameras[1].bearings(second.pixels[matches[:, 1]])
-        return replace(answer, matches=matches, depths=_depths(pose, *rays))
+        rays = (c.bearings(v.pixels.take(m, axis=0)) for c, v, m in zip(cameras, (first, second), matches.T))
+        return TwoView(
+            request.first, request.second, fit.outcome, pose, matches, threshold_px, fit.log10_nfa, _depths(pose, *rays),
+            tentative, distinct_ratio, inlier_ratio, request.spent + request.iterations, by_walk,
+        )  # fmt: skip
 
     def _match(self, request: PairRequest, first: View, second: View) -> tuple[np.ndarray, float]:
         """Tentative matches, best first, and their share of distinct ones. They are kept for the pair's next batch."""
@@ -107,15 +114,31 @@ class PoseEstimator:
         return more_matches(epipolar, threshold_px / other.focal_px, bearings, descriptors, inliers)
 
 
-def _search(run: EssentialRun, request: PairRequest) -> tuple[RelativePoseFit | None, bool]:
-    """A convincing fit, if any, and whether a walk gave it."""
-    if len(request.walks) and (fit := run.try_poses(request.walks)) and fit.log10_nfa < CONVINCING_LOG10_NFA:
-        return fit, True
-    run._run.state[ITERATION] = request.spent
-    fit = run.run(request.iterations) if request.iterations else None
-    if fit and not run.confident:
-        fit = run.run(FINISHING_ITERATIONS)
-    return fit if fit and fit.log10_nfa < CONVINCING_LOG10_NFA else None, False
+def _no_model(request: PairRequest, tentative: int, distinct_ratio: float) -> TwoView:
+    return TwoView(
+        request.first, request.second, Outcome.NONE_YET, np.eye(4), np.empty((0, 2), np.int32), 0.0, math.inf,
+        tentative=tentative, distinct_ratio=distinct_ratio, spent=request.spent + request.iterations,
+    )  # fmt: skip
+
+
+def _sample(run: EssentialRun, spent: int, iterations: int) -> RelativePoseFit | None:
+    run._run.state[ITERATION] = spent
+    fit = run.run(iterations) if iterations else None
+    return run.run(FINISHING_ITERATIONS) if fit and not run.confident else fit
+
+
+def _convinces(fit: RelativePoseFit | None, camera: Camera) -> bool:
+    if fit is None or fit.log10_nfa > CONVINCING_LOG10_NFA:
+        return False
+    is_tight = fit.threshold_px < LOOSE_SHARE * math.hypot(camera.width, camera.height)
+    return is_tight or fit.log10_nfa < LOOSE_LOG10_NFA * int(fit.inliers.sum())
+
+
+def _contradicted(fit: RelativePoseFit, walks: np.ndarray) -> bool:
+    """Whether a weak fit turns quite otherwise than every walk does, as one between look-alike façades would."""
+    if not len(walks) or fit.log10_nfa < OVERRULING_LOG10_NFA:
+        return False
+    return bool(angle_of(walks @ invert(fit.second_from_first)).min() > CONTRARY_RAD)
 
 
 def _cross_matrix(vector: np.ndarray) -> np.ndarray:
