@@ -15,7 +15,7 @@ python.jazzy := 3.12
 python.oldest := 3.10
 versions.newest := --upgrade -e '.[test]' 'ruff==0.17.*' 'mypy==2.5.*' types-PyYAML
 versions.jazzy := -e '.[test]' 'numpy==1.26.*' 'opencv-python-headless==4.6.*'
-versions.oldest := --resolution lowest-direct -e '.[test]'
+versions.oldest := --resolution lowest-direct -e '.[test]' 'numpy==1.21.*'
 
 export INPUT CAMERA OUT
 # A sourced ROS must not leak into these environments.

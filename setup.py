@@ -1,6 +1,6 @@
 from glob import glob
 
-from setuptools import find_packages, setup
+from setuptools import find_namespace_packages, setup
 
 NAME = "acsfm_ros"
 NODES = ["frame_ingest", "pair_scheduler", "pose_estimator", "incremental_sfm", "dense_mapper", "all_nodes"]
@@ -13,7 +13,7 @@ setup(
     description="Camera poses and dense geometry from hand-held video, on a CPU, with or without ROS 2",
     license="Apache-2.0",
     python_requires=">=3.10",
-    packages=find_packages(include=[NAME, f"{NAME}.*"]),
+    packages=find_namespace_packages(include=[NAME, f"{NAME}.*"], exclude=["*.__pycache__"]),
     package_data={"": ["*.npz", "*.xml"]},
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),

@@ -1,0 +1,86 @@
+"""The SfM node's side of its followers: who is there, and the next step for each."""
+
+import contextlib
+import time
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from rclpy.exceptions import InvalidHandle
+from rclpy.publisher import Publisher
+
+from .journal import Journal
+from .node import FEED, StageNode
+from .protocol import DENSE, INGEST, SILENT_S, Cursor, Hello, feed_topic
+from .worker import Worker
+
+FORGET_S = 60.0
+_NO_IMAGE = np.empty((0, 0, 3), np.uint8)
+
+
+@dataclass
+class Peer:
+    epoch: str
+    hello: Hello
+    feed: Publisher | None
+    heard: float = field(default_factory=time.monotonic)
+    served: tuple[str, Cursor] | None = None
+    """The request last answered. DDS delivers the answer however late, so it is not sent again."""
+
+    @property
+    def is_alive(self) -> bool:
+        return time.monotonic() - self.heard < SILENT_S
+
+
+class Feeds:
+    def __init__(self, node: StageNode) -> None:
+        self._node = node
+        self._peers: dict[str, Peer] = {}
+        self._seen_roles: set[str] = set()
+        self._work = Worker("feeds")
+
+    def hear(self, epoch: str, hello: Hello) -> None:
+        if peer := self._peers.get(hello.worker):
+            peer.hello, peer.heard = hello, time.monotonic()
+            peer.epoch = epoch  # last, so that a new epoch is never seen with an old cursor
+        else:
+            feed = None if hello.role == INGEST else self._node.channel(feed_topic(hello.worker), FEED)
+            self._peers[hello.worker] = Peer(epoch, hello, feed)
+            self._seen_roles.add(hello.role)
+
+    def alive(self, role: str) -> list[Peer]:
+        """The one heard last comes first."""
+        peers = [peer for peer in list(self._peers.values()) if peer.hello.role == role and peer.is_alive]
+        return sorted(peers, key=lambda peer: -peer.heard)
+
+    def has_seen(self, role: str) -> bool:
+        return role in self._seen_roles
+
+    def forget_silent(self) -> None:
+        for worker, peer in list(self._peers.items()):
+            if time.monotonic() - peer.heard > FORGET_S:
+                del self._peers[worker]
+                if peer.feed:
+                    self._node.destroy_publisher(peer.feed)
+
+    def serve(self, epoch: str, journal: Journal) -> None:
+        """Answer those who wait. Any thread may call it."""
+        if self._work.backlog < 2 and any(self._waits(peer, epoch, journal) for peer in list(self._peers.values())):
+            self._work.put(self._serve, epoch, journal)
+
+    def send(self, peer: Peer, record: object, epoch: str) -> None:
+        with contextlib.suppress(InvalidHandle):  # it has just been forgotten
+            if peer.feed:
+                self._node.send(peer.feed, record, epoch)
+
+    def _waits(self, peer: Peer, epoch: str, journal: Journal) -> bool:
+        if not peer.feed or peer.epoch != epoch or (peer.hello.role == DENSE and not self._node.settings.dense):
+            return False
+        return peer.hello.cursor != journal.end and peer.served != (epoch, peer.hello.cursor)
+
+    def _serve(self, epoch: str, journal: Journal) -> None:
+        for peer in list(self._peers.values()):
+            if self._waits(peer, epoch, journal) and (step := journal.step(peer.hello.cursor)):
+                if step.keyframe and peer.hello.role != DENSE:
+                    step = replace(step, keyframe=replace(step.keyframe, image=_NO_IMAGE))
+                peer.served = epoch, step.start
+                self.send(peer, step, epoch)

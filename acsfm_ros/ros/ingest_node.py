@@ -1,0 +1,238 @@
+"""`frame_ingest`: frames from a topic or a `source` go in; tracks and keyframes go to the SfM."""
+
+import math
+import threading
+import time
+from collections import Counter, deque
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from sensor_msgs.msg import Image
+
+from ..errors import InputError
+from ..geometry.camera import Camera
+from ..ingest.photos import PHOTO_MEGAPIXELS, PhotoIngest
+from ..ingest.video import FrameIngest, looks_like_video
+from ..io import Source, open_source
+from ..io.images import ImageDecoder
+from ..io.settings import read_mask
+from ..io.source import Clock, halved
+from ..records import Frame, Tracks
+from .camera_topics import CameraTopics
+from .messages import header_of, image_message, stamp_ns_of
+from .node import ERROR, LATCHED, OK, WARN, ClientNode, Status
+from .protocol import FRAMES, INGEST, PROGRESS, PROGRESS_FRAMES, SILENT_S, EndOfInput, Hello, Observation, Progress, Session
+from .settings import path_of
+from .worker import Worker
+
+QUEUED_IMAGES = 3
+FRAMES_AHEAD, KEYFRAMES_AHEAD = 4 * PROGRESS_FRAMES, 16
+"""When the SfM is this far behind, live frames are shed."""
+FILE_LAG_FRAMES = 4
+"""A file waits so many frames after a keyframe until that has been mapped."""
+TRACKS_IMAGE_S = 0.1
+
+
+class Stream:
+    """The frames of one epoch, and how far the SfM has come with them."""
+
+    def __init__(self, epoch: str, session: Session) -> None:
+        self.epoch, self.first_keyframe = epoch, session.next_keyframe
+        self.clock = Clock()
+        self.stage: Any = None
+        self.progress = Progress()
+        self.tracks: Tracks | None = None
+        self.size: tuple[int, int] | None = None
+        """The working resolution."""
+        self.keyframes: deque[tuple[int, int]] = deque(maxlen=KEYFRAMES_AHEAD)
+        """The ids and frames of the newest."""
+
+    def has_room(self, live: bool) -> bool:
+        frame = self.tracks.frame if self.tracks else -1
+        unmapped = [at for key, at in self.keyframes if key > self.progress.keyframe]
+        if frame - self.progress.frame >= FRAMES_AHEAD or len(unmapped) == KEYFRAMES_AHEAD:
+            return False
+        return live or not unmapped or frame - unmapped[0] < FILE_LAG_FRAMES
+
+
+class Arrival(NamedTuple):
+    content: Any
+    """An image message or a `Frame`."""
+    received_s: float
+
+
+class IngestNode(ClientNode):
+    role = INGEST
+
+    def __init__(self) -> None:
+        super().__init__()
+        settings = self.settings
+        camera = Camera.from_file(path_of(settings.camera_file)) if settings.camera_file else None
+        self._mask = read_mask(path_of(settings.mask_file)) if settings.mask_file else None
+        self._changed = threading.Condition()
+        self._stream: Stream | None = None
+        self._arrivals: deque[Arrival] = deque(maxlen=QUEUED_IMAGES)
+        self._paused = self._ended = self._photos = False
+        self._received = self._sent = 0
+        self._dropped = Counter({"shed": 0, "late": 0, "damaged": 0})
+        self._last_image, self._last_drawn, self._fault = -math.inf, -math.inf, ""
+        self._decoder = ImageDecoder()
+        self._frames = self.channel(FRAMES)
+        self._tracks_image = self.create_publisher(Image, "acsfm/tracks_image", 2)
+        self.listen(PROGRESS, self._on_progress, LATCHED)
+        self._source: Source | None = None
+        self._topics: CameraTopics | None = None
+        if settings.source:
+            self._source = open_source(path_of(settings.source), camera, settings.source_topic or None)
+        else:
+            self._topics = CameraTopics(self, self._on_image, camera)
+
+    def start(self) -> None:
+        if self._source:
+            self._photos = bool(samples := self._source.samples()) and not looks_like_video(samples or [])
+            self._source.megapixels = max(self.settings.work_megapixels, PHOTO_MEGAPIXELS * self._photos)
+            Worker("source").put(self._read, self._source)
+        if not self._source or self._source.live:
+            Worker(self.role).put(self._take_arrivals)
+
+    def on_session(self, epoch: str, session: Session) -> None:
+        with self._changed:
+            self._paused = session.paused
+            if epoch != self.epoch or session.ingest != self.worker:
+                self.epoch, self._stream = epoch, None
+            if session.ingest == self.worker and not self._stream and self._frames.get_subscription_count():
+                self._stream = Stream(epoch, session)
+                if self._topics:
+                    self._topics.match()
+            self._changed.notify_all()
+
+    def hello(self) -> Hello:
+        return replace(super().hello(), photos=self._photos)
+
+    def beat(self) -> None:
+        super().beat()
+        if self._topics and self._stream:
+            self._topics.match()
+        if self._ended:
+            self.send(self._frames, EndOfInput(self.worker))
+
+    def own_status(self) -> Status:
+        if self._paused or self._ended:
+            return OK, "paused" if self._paused else "the source has ended"
+        if self._fault:
+            return ERROR, self._fault
+        if self._topics and time.monotonic() - self._last_image > SILENT_S:
+            images = self._topics.images
+            cause = "it is advertised but silent" if images.advertised else "nobody publishes it, raw or compressed"
+            return (WARN, f"no images on {images.topic}: {cause}") if self.age_s > SILENT_S else (OK, "starting")
+        if self._topics and self._topics.note:
+            return WARN, self._topics.note
+        return OK, "running"
+
+    def values(self) -> dict[str, object]:
+        dropped = dict(self._dropped) | dict(self._source.dropped if self._source else {})
+        return {
+            "received": self._received,
+            "tracked": self._sent,
+            "input_hz": self.rate_hz("received", self._received),
+            "tracked_hz": self.rate_hz("tracked", self._sent),
+            "queue": len(self._arrivals),
+        } | {f"dropped_{cause}": count for cause, count in dropped.items()}
+
+    def _on_progress(self, epoch: str, progress: Progress) -> None:
+        with self._changed:
+            if self._stream and epoch == self._stream.epoch:
+                self._stream.progress = progress
+                self._changed.notify_all()
+
+    def _on_image(self, content: Any) -> None:
+        with self._changed:
+            self._received, self._last_image = self._received + 1, time.monotonic()
+            self._dropped["shed"] += len(self._arrivals) == QUEUED_IMAGES
+            self._arrivals.append(Arrival(content, time.time()))
+            self._changed.notify_all()
+
+    def _read(self, source: Source) -> None:
+        """A file waits for the SfM and drops nothing. A camera device is read at its own pace."""
+        due, before, speed = 0.0, math.inf, self.settings.source_speed
+        for frame in source:
+            if source.live:
+                self._on_image(frame)
+                continue
+            self._received += 1
+            if speed and not self._photos:
+                due += min(max(frame.time - before, 0), 1) / speed
+                due, before = max(due, time.monotonic()), frame.time
+                time.sleep(max(due - time.monotonic(), 0))
+            with self._changed:
+                while not (stream := self._stream) or self._paused or not stream.has_room(live=False):
+                    self._changed.wait()
+            self._ingest(stream, frame, round(frame.time * 1e9), "", time.time())
+        for note in source.notes:
+            self.get_logger().warning(note)
+        self._ended = True
+
+    def _take_arrivals(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._arrivals)
+                (content, received_s), stream = self._arrivals.popleft(), self._stream
+            if not stream or self._paused:
+                self._dropped["paused" if stream else "starting"] += 1
+            elif not stream.has_room(live=True):
+                self._dropped["shed"] += 1
+            elif isinstance(content, Frame):
+                self._ingest(stream, content, round(received_s * 1e9), "", received_s)
+            else:
+                stamp_ns = stamp_ns_of(content.header) or self.get_clock().now().nanoseconds  # some drivers set none
+                if frame := self._decode(content, stamp_ns / 1e9):
+                    self._ingest(stream, frame, stamp_ns, content.header.frame_id, received_s)
+
+    def _decode(self, message: Any, stamp: float) -> Frame | None:
+        assert self._topics
+        try:
+            if (picture := self._decoder.message(message)) is None:
+                self._dropped["damaged"] += 1
+                return None
+            height, width = picture.grey.shape
+            if (camera := self._topics.camera((width, height))) is None:
+                self._dropped["starting"] += 1
+                return None
+        except InputError as error:
+            self._fault = f"{self._topics.images.topic}: {error}"
+            self._dropped["unusable"] += 1
+            return None
+        self._fault, megapixels = "", self.settings.work_megapixels
+        return Frame(stamp, halved(picture.grey, megapixels), lambda: halved(picture.colour(), megapixels), camera)
+
+    def _ingest(self, stream: Stream, frame: Frame, stamp_ns: int, image_frame: str, received_s: float) -> None:
+        if (admitted := stream.clock.admit(frame.time)) is None:
+            self._dropped["late"] += 1
+            return
+        if stream.stage is None:
+            kind = PhotoIngest if self._photos else FrameIngest
+            stream.stage = kind(self.settings.config, self._mask, stream.first_keyframe)
+        tracks, keyframe = stream.stage.add(replace(frame, time=admitted))
+        odometry = self._source.odometry.at(frame.time) if self._source and self._source.odometry else None
+        observation = Observation(self.worker, stamp_ns, received_s, image_frame, tracks, keyframe, odometry)
+        self.send(self._frames, observation, stream.epoch)
+        before, stream.tracks, self._sent = stream.tracks, tracks, self._sent + 1
+        if keyframe:
+            stream.keyframes.append((keyframe.id, tracks.frame))
+            stream.size = keyframe.camera.size
+        if self._tracks_image.get_subscription_count() and time.monotonic() - self._last_drawn > TRACKS_IMAGE_S:
+            self._last_drawn = time.monotonic()
+            picture = draw_tracks(cv2.resize(frame.grey, stream.size or frame.grey.shape[::-1]), before or tracks, tracks)
+            header = header_of(self.settings.camera_frame, stamp_ns)
+            self._tracks_image.publish(image_message(header, picture, "bgr8"))
+
+
+def draw_tracks(grey: np.ndarray, before: Tracks, now: Tracks) -> np.ndarray:
+    """BGR: each followed corner in green, with its move since the frame before."""
+    picture = cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR)
+    _, old, new = np.intersect1d(before.ids, now.ids, return_indices=True)
+    for start, end, width in ((before.pixels[old], now.pixels[new], 1), (now.pixels, now.pixels, 4)):
+        cv2.polylines(picture, list(np.stack([start, end], axis=1).round().astype(np.int32)), False, (0, 255, 0), width)
+    return picture

@@ -1,0 +1,52 @@
+"""Where a run is kept. The first goes in `output_dir` itself and later ones in numbered folders inside it."""
+
+import hashlib
+import itertools
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import InputError
+from ..io.output import MAP, OUTPUTS, check_output, same_file
+from .settings import path_of, ros_home
+
+
+def output_root(output_dir: str) -> Path:
+    """A folder that can be written. Only the default one may give way to a temporary one."""
+    root = (path_of(output_dir) if output_dir else ros_home() / "acsfm").absolute()
+    try:
+        check_output(root, overwrite=True)
+    except InputError:
+        if output_dir:
+            raise
+        return Path(tempfile.mkdtemp(prefix="acsfm"))
+    return root
+
+
+def free_folder(root: Path, map_in_use: Path | None = None) -> Path:
+    """The first that holds nothing of an earlier run."""
+    for folder in _folders(root):
+        if all(same_file(folder / name, map_in_use) or not os.path.lexists(folder / name) for name in OUTPUTS):
+            check_output(folder, overwrite=True)
+            break
+    return folder
+
+
+def new_epoch(map_path: Path) -> str:
+    """It names the map file, so that the other nodes can tell a restarted SfM node what it was doing."""
+    return f"{_digest(map_path)}-{uuid.uuid4().hex[:8]}"
+
+
+def map_of_epoch(root: Path, epoch: str) -> Path | None:
+    maps = (folder / MAP for folder in itertools.takewhile(Path.is_dir, _folders(root)))
+    return next((path for path in maps if epoch.startswith(_digest(path)) and path.is_file()), None)
+
+
+def _folders(root: Path) -> Iterator[Path]:
+    return itertools.chain([root], (root / f"run-{number}" for number in itertools.count(2)))
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:12]

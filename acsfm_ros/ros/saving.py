@@ -1,0 +1,74 @@
+"""The `save` service's work: final poses from the SfM, the surface from `dense_mapper`, and all files."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from ..errors import InputError, NoReconstruction
+from ..io.reconstruction import Reconstruction
+from ..records import MapUpdate, SparseModel
+from .feeds import Feeds
+from .mapping import Mapping
+from .protocol import DENSE, ESTIMATOR, SCHEDULER, Export, Exported
+from .worker import Worker
+
+POLL_S = 0.05
+
+
+class Saver:
+    """`save` blocks, so it has a thread of its own. It waits for another node only for as long as that is alive."""
+
+    def __init__(self, feeds: Feeds, mapper: Worker, scribe: Worker, dense: bool) -> None:
+        self.exported: Exported | None = None
+        self._feeds, self._mapper, self._scribe, self._dense = feeds, mapper, scribe, dense
+        self._number = 0
+
+    def save(self, mapping: Mapping, folder: Callable[[], Path], drain: bool) -> tuple[bool, str]:
+        """Whether the files were written, and a message. `drain` says that no more frames are coming."""
+        try:
+            if drain or mapping.photos:
+                self._drain_pairs(mapping)
+            update, sparse = self._mapper.call(lambda: self._finish(mapping)) or (None, None)
+            self._scribe.call(lambda: None)
+            if update is None or sparse is None or not len(sparse.keyframes):
+                raise NoReconstruction("there is no map yet: move the camera sideways, past things with texture")
+            if mapping.fault:
+                return False, mapping.fault
+            exported = self._surface(mapping, update) if self._dense else None
+            dense, grid = (exported.dense, exported.grid) if exported else (None, None)
+            result = Reconstruction(sparse, mapping.map_file, mapping.online, dense, grid)
+            result.save(target := folder(), overwrite=True)
+        except (InputError, NoReconstruction, OSError) as error:
+            return False, str(error)
+        lacking = f"; no dense files, since {DENSE} does not answer" if self._dense and not exported else ""
+        return True, f"saved in {target}: {', '.join(result.summary())}{lacking}"
+
+    def _finish(self, mapping: Mapping) -> tuple[MapUpdate, SparseModel] | None:
+        if mapping.update is None:
+            return None
+        update = mapping.finish()
+        mapping.checkpoint()
+        return update, mapping.sfm.model()
+
+    def _drain_pairs(self, mapping: Mapping) -> None:
+        self._mapper.call(mapping.journal.stop_collecting)
+        end = mapping.journal.end
+        while self._feeds.alive(ESTIMATOR) and (schedulers := self._feeds.alive(SCHEDULER)):
+            self._feeds.serve(mapping.epoch, mapping.journal)
+            peer = schedulers[0]
+            if peer.epoch != mapping.epoch or (peer.hello.cursor >= end and not peer.hello.busy):
+                return
+            time.sleep(POLL_S)
+
+    def _surface(self, mapping: Mapping, update: MapUpdate) -> Exported | None:
+        self._number, asked, newest = self._number + 1, None, max(update.keyframes.tolist())
+        while peers := self._feeds.alive(DENSE):
+            if (exported := self.exported) and exported.number == self._number:
+                self.exported = None
+                return exported
+            self._feeds.serve(mapping.epoch, mapping.journal)
+            peer = peers[0]
+            if peer is not asked and peer.epoch == mapping.epoch and peer.hello.cursor.keyframe >= newest:
+                self._feeds.send(asked := peer, Export(self._number, update), mapping.epoch)
+            time.sleep(POLL_S)
+        return None

@@ -1,0 +1,283 @@
+"""`incremental_sfm`. Its executor poses each frame; mapping, writing and the services have threads of their own."""
+
+import contextlib
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from geometry_msgs.msg import PoseStamped
+from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
+from rclpy.task import Future
+from std_srvs.srv import SetBool, Trigger
+
+from ..errors import InputError
+from ..io.map_file import MapFile
+from ..io.output import MAP
+from ..records import Keyframe, Pose, State, TwoView
+from . import protocol, runs
+from .feeds import Feeds
+from .mapping import Mapping
+from .messages import header_of, pose_message
+from .node import ERROR, LATCHED, OK, STARTING_S, WARN, StageNode, Status
+from .protocol import DENSE, ESTIMATOR, INGEST, SCHEDULER, EndOfInput, Exported, Hello, Observation, Progress, Session
+from .robot import Robot
+from .saving import Saver
+from .settings import path_of
+from .sparse_topics import SparseTopics
+from .worker import Worker, release_memory
+
+CLOSING_S = 3.0
+"""How long the last checkpoint may wait for the mapping: `launch` sends SIGTERM 5 s after Ctrl-C."""
+
+
+class SfmNode(StageNode):
+    role = protocol.SFM
+
+    def __init__(self) -> None:
+        super().__init__()
+        settings = self.settings
+        if settings.localize and not settings.map_file:
+            raise InputError("localize needs the parameter map_file: the map to localise in")
+        self._root = runs.output_root(settings.output_dir)
+        self._given = MapFile(path_of(settings.map_file), not settings.localize) if settings.map_file else None
+        self._mapping: Mapping | None = None
+        self._ingest, self._progress = "", Progress()
+        """The ingest node whose frames are taken, and how far they have come."""
+        self._announcing = threading.Lock()
+        self._paused = self._ended = self._closing = self._opening = False
+        self._pose: Pose | None = None
+        self._frames = self._poses = self._stamp_ns = 0
+        self._latencies_s: deque[float] = deque(maxlen=100)
+        self._mapper, self._scribe, self._clerk = Worker("mapper"), Worker("scribe"), Worker("clerk")
+        self._feeds, self._topics = Feeds(self), SparseTopics(self)
+        self._saver = Saver(self._feeds, self._mapper, self._scribe, settings.dense)
+        self._robot = Robot(self, settings, self._on_odometry)
+        self._pose_publisher = self.create_publisher(PoseStamped, "acsfm/pose", 30)
+        self._sessions = self.channel(protocol.SESSION, LATCHED)
+        self._reports = self.channel(protocol.PROGRESS, LATCHED)
+        self.listen(protocol.FRAMES, self._on_frame)
+        self.listen(protocol.TO_SFM, self._on_record)
+        waiting = MutuallyExclusiveCallbackGroup()  # so that frames are taken while a service awaits its work
+        self.create_service(Trigger, "acsfm/save", self._save, callback_group=waiting)
+        self.create_service(Trigger, "acsfm/reset", self._reset, callback_group=waiting)
+        self.create_service(SetBool, "acsfm/pause", self._pause)
+
+    def beat(self) -> None:
+        self._send_session()
+        self._feeds.forget_silent()
+        if mapping := self._mapping:
+            self._map(mapping, self._draw, mapping)
+
+    def close(self) -> None:
+        self._closing = True
+        if mapping := self._mapping:
+            self._mapper.call(mapping.checkpoint, CLOSING_S)
+            self._scribe.call(lambda: self._put_away(mapping), CLOSING_S)
+
+    def status(self) -> Status:
+        needed = (INGEST, SCHEDULER, ESTIMATOR, DENSE) if self.settings.dense else (INGEST, SCHEDULER, ESTIMATOR)
+        absent = [role for role in needed if not self._feeds.alive(role)]
+        errors = [f"{role} has stopped or cannot be reached" for role in absent if self._feeds.has_seen(role)]
+        errors += [self._mapping.fault] if self._mapping and self._mapping.fault else []
+        never = [role for role in absent if not self._feeds.has_seen(role) and self.age_s > STARTING_S]
+        warnings = [f"{role} has not started" for role in never]
+        if self._paused or self._ended or not (pose := self._pose):
+            state = "paused" if self._paused else "the source has ended" if self._ended else "waiting for frames"
+        else:
+            state = ": ".join(filter(None, [pose.state.name.lower().replace("_", " "), pose.reason]))
+            if pose.state == State.TRACKING and (reason := self._robot.withheld(pose.metric)):
+                state += f"; {reason}"
+        is_lost = state.startswith("lost")
+        return ERROR if errors else WARN if warnings or is_lost else OK, "; ".join([*errors, *warnings, state])
+
+    def values(self) -> dict[str, object]:
+        pose, mapping = self._pose, self._mapping
+        return {
+            "state": pose.state.name.lower() if pose else "waiting",
+            "reason": pose.reason if pose else "",
+            "metric": bool(pose and pose.metric),
+            "map": pose.map_id if pose else -1,
+            "frames": self._frames,
+            "posed": self._poses,
+            "pose_hz": self.rate_hz("poses", self._poses),
+            "latency_ms": round(1000 * float(np.percentile(self._latencies_s or [0], 95)), 1),
+            "keyframes": len(mapping.update.keyframes) if mapping and mapping.update else 0,
+            "queue": self._mapper.backlog,
+            "map_file": mapping.map_file.path if mapping else "",
+        }
+
+    # The pose thread.
+
+    def _on_frame(self, epoch: str, record: Observation | EndOfInput) -> None:
+        if not (mapping := self._mapping) or (epoch, record.worker) != (mapping.epoch, self._ingest):
+            return
+        if isinstance(record, EndOfInput):
+            if not self._ended:
+                self._ended = True
+                self._clerk.put(self._export)
+            return
+        pose = self._pose = mapping.track(record.tracks)
+        self._frames, self._stamp_ns = self._frames + 1, record.stamp_ns
+        # A new submap without scale must not pass for the metric map that the robot is tied to.
+        if pose.world_from_cam is not None and (pose.metric or not self._robot.is_located):
+            message = pose_message(header_of(self.settings.map_frame, record.stamp_ns), pose.world_from_cam)
+            self._pose_publisher.publish(message)
+            self._robot.publish_camera(message)
+            self._poses += 1
+            self._latencies_s.append(time.time() - record.received_s)
+        if record.odom_from_cam is not None:
+            self._on_odometry(pose.time, record.odom_from_cam)
+        self._robot.add_frame(record.stamp_ns, record.image_frame, pose)
+        if record.keyframe:
+            self._map(mapping, self._add_keyframe, mapping, record.keyframe, record.stamp_ns)
+        elif mapping.is_checkpoint_due and not self._mapper.backlog:
+            self._map(mapping)
+        if pose.frame % protocol.PROGRESS_FRAMES == 0:
+            self._report(mapping, frame=pose.frame)
+
+    def _on_odometry(self, stamp: float, odom_from_cam: np.ndarray) -> None:
+        if mapping := self._mapping:
+            self._map(mapping, lambda: mapping.sfm.add_odometry(stamp, odom_from_cam))
+
+    def _on_record(self, epoch: str, record: Hello | TwoView | Exported) -> None:
+        mapping = self._mapping
+        if isinstance(record, Hello):
+            self._feeds.hear(epoch, record)
+            if record.role == INGEST and not self._opening:
+                if all(peer.hello.worker != self._ingest for peer in self._feeds.alive(INGEST)):
+                    self._opening, self._ingest = True, ""
+                    self._mapper.put(self._admit, epoch, record)
+            elif mapping:
+                self._feeds.serve(mapping.epoch, mapping.journal)
+        elif mapping and epoch == mapping.epoch:
+            if isinstance(record, TwoView):
+                self._map(mapping, mapping.add_pair, record)
+            else:
+                self._saver.exported = record
+
+    def _send_session(self) -> None:
+        with self._announcing:  # or an old epoch could be sent after a new one
+            session, epoch = Session(paused=self._paused), ""
+            if mapping := self._mapping:
+                session = Session(self._ingest, mapping.next_keyframe, self._paused)
+                epoch = mapping.epoch
+            self.send(self._sessions, session, epoch)
+
+    def _report(self, mapping: Mapping, **news: int) -> None:
+        with self._announcing:
+            self._progress = replace(self._progress, **news)
+            self.send(self._reports, self._progress, mapping.epoch)
+
+    # The mapping thread.
+
+    def _map(self, mapping: Mapping, job: Callable[..., None] | None = None, *arguments: Any) -> None:
+        """Queue a job, after which the followers are served and a checkpoint is written if one is due."""
+
+        def run() -> None:
+            if mapping is self._mapping and not self._closing:
+                if job:
+                    job(*arguments)
+                self._feeds.serve(mapping.epoch, mapping.journal)
+                if mapping.is_checkpoint_due:
+                    mapping.checkpoint()
+
+        self._mapper.put(run)
+
+    def _add_keyframe(self, mapping: Mapping, keyframe: Keyframe, stamp_ns: int) -> None:
+        mapping.add_keyframe(keyframe, stamp_ns)
+        self._report(mapping, keyframe=keyframe.id)
+
+    def _draw(self, mapping: Mapping) -> None:
+        if mapping.has_map:
+            header = header_of(self.settings.map_frame, self._stamp_ns)
+            self._topics.refresh((mapping.epoch, mapping.journal.end, self._poses), header, mapping.active_model)
+
+    def _admit(self, epoch: str, hello: Hello) -> None:
+        """Take frames from this ingest node. If it has served an earlier SfM node, go on with that one's map."""
+        if self._mapping:
+            self._mapping.restart()
+        else:
+            resumed = runs.map_of_epoch(self._root, epoch) if epoch and not self._given else None
+            self._mapping = self._open(self._given or (MapFile(resumed) if resumed else None), hello.photos)
+        self._begin(hello.worker)
+        self._opening = False
+
+    def _open(self, map_file: MapFile | None, photos: bool) -> Mapping:
+        map_file = map_file or MapFile(runs.free_folder(self._root) / MAP)
+        mapping = Mapping(self.settings.config, map_file, photos, self._scribe)
+        if map_file is not self._given:
+            mapping.folders[self._root] = map_file.path.parent
+        self.get_logger().info(f"{'continuing' if mapping.update else 'starting'} the map {map_file.path}")
+        return mapping
+
+    def _begin(self, worker: str) -> None:
+        self._progress, self._pose, self._ended, self._ingest = Progress(), None, False, worker
+        self._send_session()
+
+    def _replace_map(self) -> tuple[bool, str]:
+        if not (old := self._mapping):
+            return True, "there was no map"
+        worker, self._ingest = self._ingest, ""
+        old.checkpoint()
+        self._scribe.call(lambda: self._put_away(old))
+        self._mapping = self._open(self._given if self.settings.localize else None, old.photos)
+        self._begin(worker)
+        self._topics.clear(header_of(self.settings.map_frame, self._stamp_ns))
+        return True, f"reset; the old map stays in {old.map_file.path}" if old.map_file.path.exists() else "reset"
+
+    # The other threads, and the services.
+
+    def _put_away(self, mapping: Mapping) -> None:
+        """A file of our own that never held a map would only push the next run into another folder."""
+        mapping.map_file.close()
+        if mapping.map_file is not self._given and not mapping.has_map:
+            with contextlib.suppress(OSError):
+                mapping.map_file.path.unlink()
+
+    def _export(self) -> tuple[bool, str]:
+        if not (mapping := self._mapping):
+            return False, f"there is no map yet: {INGEST} has not started"
+
+        def folder() -> Path:
+            wanted = self.get_parameter("output_dir").value
+            root = self._root if wanted == self.settings.output_dir else runs.output_root(wanted)
+            if root not in mapping.folders:
+                mapping.folders[root] = runs.free_folder(root, mapping.map_file.path)
+            return mapping.folders[root]
+
+        success, message = self._saver.save(mapping, folder, drain=self._ended or self._paused)
+        if success:
+            self.get_logger().info(message)
+        else:
+            self.get_logger().error(f"not saved: {message}")
+        return success, message
+
+    def _start_afresh(self) -> tuple[bool, str]:
+        outcome = self._mapper.call(self._replace_map) or (False, "")
+        release_memory()
+        return outcome
+
+    async def _by_clerk(self, job: Callable[[], tuple[bool, str]], response: Any) -> Any:
+        done = Future(executor=self.executor)
+        self._clerk.put(lambda: done.set_result(job()))
+        response.success, response.message = await done
+        return response
+
+    async def _save(self, _: Any, response: Any) -> Any:
+        return await self._by_clerk(self._export, response)
+
+    async def _reset(self, _: Any, response: Any) -> Any:
+        await self._by_clerk(self._start_afresh, response)
+        self._robot.reset()
+        return response
+
+    def _pause(self, request: Any, response: Any) -> Any:
+        self._paused = request.data
+        self._send_session()
+        response.success, response.message = True, "paused" if request.data else "running"
+        return response

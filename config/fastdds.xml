@@ -1,0 +1,1 @@
+../acsfm_ros/ros/fastdds.xml

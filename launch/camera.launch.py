@@ -1,0 +1,51 @@
+"""The five nodes on a live camera: ros2 launch acsfm_ros camera.launch.py image:=/camera/image_raw"""
+
+from launch import LaunchDescription
+from launch.actions import DeclareLaunchArgument, OpaqueFunction
+from launch.conditions import IfCondition
+from launch.substitutions import LaunchConfiguration, PathJoinSubstitution
+from launch_ros.actions import Node
+from launch_ros.parameter_descriptions import ParameterValue
+from launch_ros.substitutions import FindPackageShare
+
+CONFIG = PathJoinSubstitution([FindPackageShare("acsfm_ros"), "config"])
+NODES = "frame_ingest pair_scheduler pose_estimator incremental_sfm dense_mapper"
+PARAMETERS = {
+    "output_dir": "Where the map is kept and acsfm/save writes.",
+    "camera_file": "A calibration file, which overrides camera_info.",
+    "map_file": "A map to continue.",
+    "source": "A file or camera device to read instead of the image topic.",
+    "source_topic": "The image topic in a bag that has several.",
+}
+ARGUMENTS = {
+    "image": ("image_raw", "The image topic. Its camera_info is found beside it."),
+    "odom": ("odom", "The odometry topic, if there is one."),
+    "params_file": ([CONFIG, "/params.yaml"], "A parameter file. The arguments above override it."),
+    "use_sim_time": ("false", "Take the time from /clock."),
+    "nodes": (NODES, "The executables to start on this host; all_nodes is the five in one process."),
+    "rviz": ("false", "Also start RViz."),
+}
+
+
+def nodes(context):
+    given = context.launch_configurations
+    overrides = {name: ParameterValue(LaunchConfiguration(name), value_type=str) for name in PARAMETERS if given[name]}
+    parameters = [given["params_file"], overrides | {"use_sim_time": LaunchConfiguration("use_sim_time")}]
+    remappings = [("image_raw", given["image"]), ("odom", given["odom"])]
+    return [
+        Node(package="acsfm_ros", executable=name, parameters=parameters, remappings=remappings, output="screen")
+        for name in given["nodes"].split()
+    ]
+
+
+def generate_launch_description():
+    arguments = {name: ("", text) for name, text in PARAMETERS.items()} | ARGUMENTS
+    rviz = Node(
+        package="rviz2",
+        executable="rviz2",
+        arguments=["-d", [CONFIG, "/acsfm.rviz"]],
+        parameters=[{"use_sim_time": LaunchConfiguration("use_sim_time")}],
+        condition=IfCondition(LaunchConfiguration("rviz")),
+    )
+    declared = [DeclareLaunchArgument(n, default_value=value, description=text) for n, (value, text) in arguments.items()]
+    return LaunchDescription([*declared, OpaqueFunction(function=nodes), rviz])

@@ -1,0 +1,16 @@
+"""The five nodes on a video, read without loss and saved at its end: ros2 launch acsfm_ros video.launch.py video:=walk.mp4"""
+
+from launch import LaunchDescription
+from launch.actions import DeclareLaunchArgument, IncludeLaunchDescription
+from launch.launch_description_sources import PythonLaunchDescriptionSource
+from launch.substitutions import LaunchConfiguration, ThisLaunchFileDir
+
+
+def generate_launch_description():
+    camera = PythonLaunchDescriptionSource([ThisLaunchFileDir(), "/camera.launch.py"])
+    return LaunchDescription(
+        [
+            DeclareLaunchArgument("video", description="A video file or a folder of images."),
+            IncludeLaunchDescription(camera, launch_arguments=[("source", LaunchConfiguration("video"))]),
+        ]
+    )
