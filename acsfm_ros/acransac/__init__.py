@@ -8,7 +8,7 @@ from .estimate import (
     estimate_homography,
     estimate_rotation,
 )
-from .fits import AbsolutePoseFit, Fit, MatrixFit, RelativePoseFit
+from .fits import AbsolutePoseFit, Fit, FundamentalFit, MatrixFit, RelativePoseFit
 from .nfa import adaptive_threshold
 from .relative import EssentialRun
 
@@ -16,6 +16,7 @@ __all__ = [
     "AbsolutePoseFit",
     "EssentialRun",
     "Fit",
+    "FundamentalFit",
     "MatrixFit",
     "Outcome",
     "RelativePoseFit",

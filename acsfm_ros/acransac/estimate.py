@@ -13,12 +13,15 @@ from dataclasses import replace
 import numpy as np
 
 from ..geometry.camera import Camera
+from ..geometry.outcome import Outcome
 from ..geometry.poses import pose_from
 from ..geometry.solvers.vectors import FOCAL, TRANSLATION
-from .fits import AbsolutePoseFit, MatrixFit, RelativePoseFit
-from .models import FUNDAMENTAL, HOMOGRAPHY, POSE, POSE_AND_FOCAL, ROTATION, SAMPLE_SIZE
-from .relative import EssentialRun, rotation_fit
+from .fits import AbsolutePoseFit, FundamentalFit, MatrixFit, RelativePoseFit
+from .models import FUNDAMENTAL, HOMOGRAPHY, POSE, POSE_AND_FOCAL, ROTATION
+from .relative import EssentialRun, explaining, rotation_fit
 from .run import MAX_ITERATIONS, Matches, Run
+
+OFF_PLANE_ITERATIONS = 500
 
 
 def estimate_essential(
@@ -62,7 +65,7 @@ def estimate_homography(
     window_px: float | None = None,
 ) -> MatrixFit | None:
     """H with pixels2 ~ H pixels1, for matched pixels (n, 2) in images of `size` (width, height)."""
-    camera, ray_from_pixel, pixel_from_ray = _conditioning(*size)
+    camera, ray_from_pixel, pixel_from_ray = _conditioning(*_sides(size))
     run = _search(HOMOGRAPHY, Matches(pixels1, pixels2, camera, camera, False, window_px), best_first, max_iterations)
     return run and MatrixFit(*run.verdict(), _normalised(pixel_from_ray.dot(run.matrix).dot(ray_from_pixel)))
 
@@ -75,11 +78,21 @@ def estimate_fundamental(
     *,
     max_iterations: int = MAX_ITERATIONS,
     window_px: float | None = None,
-) -> MatrixFit | None:
+) -> FundamentalFit | None:
     """F of rank two with pixels2' F pixels1 = 0, for matched pixels (n, 2) in images of `size` (width, height)."""
-    camera, ray_from_pixel, _ = _conditioning(*size)
+    camera, ray_from_pixel, _ = _conditioning(*_sides(size))
     run = _search(FUNDAMENTAL, Matches(pixels1, pixels2, camera, camera, True, window_px), best_first, max_iterations)
-    return run and MatrixFit(*run.verdict(), _normalised(ray_from_pixel.T.dot(run.matrix).dot(ray_from_pixel)))
+    if not run:
+        return None
+    if plane := explaining(HOMOGRAPHY, run, run.inlier_slots()):
+        # A dominant plane ends the search early with any epipole. Look again, with half of each sample off the plane.
+        on = plane.inlier_slots()
+        off = np.setdiff1d(run.matches.ranked, on, assume_unique=True)
+        again = Run(FUNDAMENTAL, run.matches)
+        if again.advance(OFF_PLANE_ITERATIONS, pool=np.r_[off, on[: len(off)]]) and again.log10_nfa < run.log10_nfa:
+            run, plane = again, explaining(HOMOGRAPHY, again, again.inlier_slots())
+    outcome = Outcome.PLANAR if plane else Outcome.GENERAL
+    return FundamentalFit(*run.verdict(), _normalised(ray_from_pixel.T.dot(run.matrix).dot(ray_from_pixel)), outcome)
 
 
 def estimate_absolute_pose(
@@ -112,10 +125,18 @@ def estimate_absolute_pose(
 
 
 def _search(kind: int, matches: Matches, best_first: bool, iterations: int) -> Run | None:
-    # Models with so few inliers that the budget would find them once in twenty runs are rejected early.
-    least_share = 0.0 if best_first else (0.05 / max(iterations, 1)) ** (1 / SAMPLE_SIZE[kind])
-    run = Run(kind, matches, best_first, least_share)
+    run = Run(kind, matches, best_first)
     return run if run.advance(iterations) else None
+
+
+def _sides(size: tuple[int, int]) -> tuple[int, int]:
+    try:
+        width, height = map(int, size)
+    except (TypeError, ValueError, OverflowError):
+        width = height = 0
+    if min(width, height) < 1:
+        raise ValueError(f"size must be the images' (width, height), not {size!r}")
+    return width, height
 
 
 @functools.lru_cache(maxsize=16)

@@ -24,6 +24,12 @@ class MatrixFit(Fit):
 
 
 @dataclass(frozen=True, eq=False)
+class FundamentalFit(MatrixFit):
+    outcome: Outcome
+    """PLANAR if a homography explains the inliers, from a plane or a pure rotation. The epipoles are then arbitrary."""
+
+
+@dataclass(frozen=True, eq=False)
 class AbsolutePoseFit(Fit):
     cam_from_world: np.ndarray
     camera: Camera

@@ -9,8 +9,8 @@ from ..geometry.solvers.essential import solve_essential
 from ..geometry.solvers.memory import Pointer, past, stack, start_of
 from ..geometry.solvers.projective import solve_fundamental, solve_homography
 from ..geometry.solvers.vectors import MODEL_SIZE
-from ..jit import F32x1, F64x1, F64x2, I32x1, inline, kernel
-from .matches import LANES, TARGET, place_of, random_below
+from ..jit import F32x1, F64x1, F64x2, I32x1, helper, kernel
+from . import state as at
 from .models import (
     ESSENTIAL,
     FUNDAMENTAL,
@@ -21,173 +21,162 @@ from .models import (
     SAMPLE_SIZE,
     complete,
     copy_model,
+    dimension_of,
 )
+from .nfa import BINS
+from .noise import fit_noise
 from .refine import improve
-from .scoring import (
-    ALPHA0,
-    BEST,
-    BEST_FIRST,
-    BEST_NFA,
-    DISTINCT,
-    ENOUGH,
-    GATE_PX2,
-    ITERATION,
-    KIND,
-    LEAST_SHARE,
-    LOG_NFA,
-    MATCHES,
-    MOST_PX,
-    NEEDED,
-    RESULT,
-    SAMPLE_NFA,
-    THRESHOLD_PX,
-    judge,
-    measure,
-)
+from .sampling import LEAST_ITERATIONS, draw, enough_iterations, reach_at
+from .scoring import Score, judge, measure, on_one_line
+from .state import Work
 
-CLEAN_SAMPLES = -math.log(0.001)
-"""All-inlier samples to expect before stopping, for a confidence of 0.999."""
-CLEAN_RANKED_SAMPLES = 30
-"""The same among the best matches, which often lie on one object and so say less."""
-GROWTH = 4.0
-PROMISING_LOG_NFA = 3.0
 RIVAL_SHARE = 0.6
-"""A raw model is worth judging if it has this share of the optimised best one's inliers."""
+"""A raw model is judged if it has this share of the best one's inliers."""
+PROMISING_LOG_NFA = 20.0
+"""A raw model is optimised if it is the best yet, even short of meaning: a sample with one wrong match may lead on."""
 LOCAL_STEPS, POLISH_STEPS = 8, 15
-CAUCHY = 9.0
-"""The loss's squared scale, in median squared errors."""
+LOCAL_GAIN, NEW_BASIN_GAIN = 0.01, 0.02
+"""Relative gains in rank: under the first, optimisation ends; over the second, inner sampling starts again."""
+LOCAL_CAUCHY, LOCAL_LIMIT, NEAR_LIMIT = 20.0, 4.0, 9.0
+"""The local loss's squared scale in median squared errors; its cut and inner sampling's reach, in squared thresholds."""
+MOST_LEVERAGE = 2.5
+"""In multiples of the mean inlier's."""
+SETTLED = 0.1
+"""The polish ends once a step promises less than this many median squared errors."""
 
-
-@inline
-def prefix_at(iteration: int, s: int, n: int) -> int:
-    """How many of the best matches a sample is drawn from."""
-    return min(3 * s + np.int64(GROWTH * math.sqrt(iteration) + iteration * n / 10_000), n)
+# Wrong matches near their epipolar lines make many local optima, so the two epipolar models search harder, in
+# proportion to the share of wrong matches: they sample again among the best model's inliers, and also optimise raw
+# models that rank a little behind the best raw one.
+INNER_SAMPLES = 200
+LENIENCE = 0.4
 
 
 @kernel
 def search(
-    run: F64x1, blocks: F32x1, pool: I32x1, given: F64x2, iterations: int, squares: F32x1, log_factorials: F64x1
+    run: F64x1,
+    blocks: F32x1,
+    pool: I32x1,
+    given: F64x2,
+    iterations: int,
+    squares: F32x1,
+    near: I32x1,
+    log_factorials: F64x1,
 ) -> None:
     """Try the `given` models, then up to `iterations` samples of the slots in `pool`.
 
-    If that finds a better model, polish it into the run's result and leave its errors in `squares`.
+    The polished best model, if one is meaningful, ends as the run's result, and its squared errors in `squares`.
     """
-    state, data, ranked, errors = start_of(run), start_of(blocks), start_of(pool), start_of(squares)
-    table, kind, n, choices = start_of(log_factorials), np.int64(state[KIND]), np.int64(state[DISTINCT]), len(pool)
-    s, log_models = SAMPLE_SIZE[kind], math.log10(MOST_SOLUTIONS[kind])
-    source, target, picks = stack(21, np.float64), stack(21, np.float64), stack(7, np.int64)
-    models, trial = stack(250, np.float64), stack(MODEL_SIZE, np.float64)
-    iteration, tried, improved = np.int64(state[ITERATION]), 0, False
-    end = iteration + iterations if choices >= s else 0
-    if state[GATE_PX2] == 0:
-        gate_px = state[MOST_PX] / 2
-        chance = state[ALPHA0] * (gate_px if kind <= FUNDAMENTAL else gate_px * gate_px)
-        state[GATE_PX2], state[NEEDED] = (
-            gate_px * gate_px,
-            s + RIVAL_SHARE * (n - s) * min(chance + state[LEAST_SHARE], 1.0),
-        )
+    state, data = start_of(run), start_of(blocks)
+    kind, n, iteration = np.int64(state[at.KIND]), np.int64(state[at.DISTINCT]), np.int64(state[at.ITERATION])
+    work = Work(kind, state, data, start_of(squares), stack(BINS, np.int32), start_of(log_factorials))
+    source, target, models = stack(21, np.float64), stack(21, np.float64), stack(250, np.float64)
+    s, ranked, rank_before = SAMPLE_SIZE[kind], state[at.BEST_FIRST] != 0, state[at.BEST_RANK]
+    if state[at.GATE_PX2] == 0:
+        gate_px = state[at.MOST_PX] / 2
+        chance = state[at.ALPHA0] * gate_px ** dimension_of(kind)
+        state[at.GATE_PX2] = gate_px * gate_px
+        state[at.NEEDED] = s + (n - s) * min(chance + RIVAL_SHARE * state[at.LEAST_SHARE], RIVAL_SHARE)
 
-    while tried < len(given) or iteration < min(end, state[ENOUGH]):
-        sampled = tried == len(given)
-        if sampled:
-            reach = prefix_at(iteration, s, choices) if state[BEST_FIRST] else choices
-            _draw(iteration, s, reach, picks)
-            for i in range(s):
-                at = place_of(np.int64(ranked[picks[i]]))
-                for k in range(3):
-                    source[3 * i + k], target[3 * i + k] = data[at + k * LANES], data[at + TARGET + k * LANES]
+    for index in range(len(given)):
+        copy_model(past(start_of(given), index * MODEL_SIZE), models)
+        complete(kind, models)
+        measure(work, models, n, 0.0, 0.0)
+        score = judge(work, models, np.int64(0), len(given), 0.0)  # it was fitted to none of these matches
+        if score.log_nfa <= 0:
+            _optimise(work, models, score, start_of(pool), len(pool), start_of(near))
+            state[at.INNER] = 0
+
+    end = iteration + iterations if len(pool) >= s else 0
+    while True:
+        if state[at.INNER] > 0 and iteration >= LEAST_ITERATIONS:
+            number, slots, reach = iteration + (np.int64(state[at.INNER]) << 32), start_of(near), np.int64(state[at.NEAR])
+            state[at.INNER] -= 1
+        elif iteration < min(end, state[at.ENOUGH]):
+            number, slots, reach = iteration, start_of(pool), reach_at(iteration, s, len(pool)) if ranked else len(pool)
             iteration += 1
-            if kind == ESSENTIAL:
-                count = solve_essential(source, target, models)
-            elif kind == FUNDAMENTAL:
-                count = solve_fundamental(source, target, models)
-            elif kind == HOMOGRAPHY:
-                count = solve_homography(source, target, models)
-            elif kind == ROTATION:
-                count = solve_rotation(source, target, models)
-            elif kind == POSE:
-                count = solve_pose(source, target, models)
-            else:
-                count = solve_pose_and_focal(source, target, models)
         else:
-            copy_model(past(start_of(given), tried * MODEL_SIZE), models)
-            tried, count = tried + 1, 1
-
+            break
+        draw(number, s, slots, reach, data, source, target)
+        if kind == ESSENTIAL:
+            count = solve_essential(source, target, models)
+        elif kind == FUNDAMENTAL:
+            count = solve_fundamental(source, target, models)
+        elif kind == HOMOGRAPHY:
+            count = solve_homography(source, target, models)
+        elif kind == ROTATION:
+            count = solve_rotation(source, target, models)
+        elif kind == POSE:
+            count = solve_pose(source, target, models)
+        else:
+            count = solve_pose_and_focal(source, target, models)
         for index in range(count):
             model = past(models, index * MODEL_SIZE)
             complete(kind, model)
-            if not measure(kind, data, n, model, state[GATE_PX2], state[NEEDED] if sampled else 0.0, errors):
-                continue
-            # A given model was fitted to none of these matches.
-            used, log_tests = (s, log_models) if sampled else (0, math.log10(len(given)))
-            bar = min(state[SAMPLE_NFA], PROMISING_LOG_NFA) if sampled else 0.0
-            rank, log_nfa, threshold, inliers, median = judge(state, data, model, errors, used, log_tests, bar, table)
-            if not (rank < bar and log_nfa < (PROMISING_LOG_NFA if sampled else 0.0)):
-                continue
-            if sampled:
-                state[SAMPLE_NFA] = rank
-            last = math.inf
-            for step in range(LOCAL_STEPS + 1):
-                if step or not sampled:
-                    improve(kind, data, n, errors, 2 * threshold, CAUCHY * median, model)
-                    measure(kind, data, n, model, 0.0, 0.0, errors)
-                    rank, log_nfa, threshold, inliers, median = judge(
-                        state, data, model, errors, s, log_models, state[BEST_NFA], table
-                    )
-                if rank < state[BEST_NFA] and log_nfa <= 0:
-                    copy_model(model, past(state, BEST))
-                    state[BEST_NFA], state[NEEDED], improved = rank, RIVAL_SHARE * inliers, True
-                    state[GATE_PX2] = max(threshold, (state[MOST_PX] / 8) ** 2)
-                    state[ENOUGH] = _enough(errors, threshold, ranked, choices, s, state[BEST_FIRST] != 0)
-                if not rank < last - 0.003 * abs(rank):
-                    break
-                last = rank
-    state[ITERATION] = iteration
+            if measure(work, model, n, state[at.GATE_PX2], state[at.NEEDED]):
+                bar = min(state[at.RAW_RANK], PROMISING_LOG_NFA)
+                if bar < 0 and dimension_of(kind) == 1:
+                    bar *= 1 - LENIENCE * (1 - state[at.NEEDED] / (RIVAL_SHARE * n))
+                score = judge(work, model, s, MOST_SOLUTIONS[kind], bar)
+                if score.rank < bar and score.log_nfa < PROMISING_LOG_NFA:
+                    state[at.RAW_RANK] = min(score.rank, state[at.RAW_RANK])
+                    _optimise(work, model, score, start_of(pool), len(pool), start_of(near))
+    state[at.ITERATION] = iteration
 
-    if improved:
-        total, result = np.int64(state[MATCHES]), past(state, RESULT)
-        copy_model(past(state, BEST), trial)
-        settled = False
-        for step in range(POLISH_STEPS + 1):
-            measure(kind, data, total, trial, 0.0, 0.0, errors)
-            final = settled or step == POLISH_STEPS
-            rank, log_nfa, threshold, inliers, median = judge(state, data, trial, errors, s, log_models, 0.0, table)
-            if step and not (log_nfa <= 0 and rank < 0.9 * state[BEST_NFA]):
-                measure(kind, data, total, result, 0.0, 0.0, errors)
-                break
-            copy_model(trial, result)
-            state[LOG_NFA], state[THRESHOLD_PX] = log_nfa, math.sqrt(threshold)
-            if final:
-                break
-            settled = improve(kind, data, total, errors, threshold, CAUCHY * median, trial) < 0.1 * median
-    elif state[LOG_NFA] <= 0:
-        measure(kind, data, np.int64(state[MATCHES]), past(state, RESULT), 0.0, 0.0, errors)
+    if state[at.BEST_RANK] < rank_before:
+        _polish(work)
+        if on_one_line(work, s):
+            state[at.LOG_NFA] = math.inf
+    elif state[at.LOG_NFA] <= 0:
+        measure(work, past(state, at.RESULT), np.int64(state[at.MATCHES]), 0.0, 0.0)
 
 
-@inline
-def _draw(iteration: int, s: int, reach: int, picks: Pointer) -> None:
-    """s different numbers below `reach` (Floyd's method)."""
-    for i in range(s):
-        pick = random_below(8 * iteration + i, reach - s + i + 1)
-        for j in range(i):
-            pick = reach - s + i if picks[j] == pick else pick
-        picks[i] = pick
+@helper
+def _optimise(work: Work, model: Pointer, score: Score, pool: Pointer, choices: int, near: Pointer) -> None:
+    """Refine the model last judged while its rank improves, and keep it if it becomes the best."""
+    kind, state = work.kind, work.state
+    n, s = np.int64(state[at.DISTINCT]), SAMPLE_SIZE[kind]
+    for _ in range(LOCAL_STEPS):
+        before = score.rank
+        improve(work, model, n, LOCAL_LIMIT * score.threshold_px2, (LOCAL_CAUCHY * score.median_px2, np.int64(1), 0.0), 0.0)
+        measure(work, model, n, 0.0, 0.0)
+        score = judge(work, model, s, MOST_SOLUTIONS[kind], state[at.BEST_RANK])
+        if score.rank < state[at.BEST_RANK] and score.log_nfa <= 0:
+            if dimension_of(kind) == 1:
+                if score.rank < state[at.BEST_RANK] * (1 + NEW_BASIN_GAIN):
+                    state[at.INNER] = INNER_SAMPLES * (n - score.inliers) // n
+                count = 0
+                for slot in range(n):
+                    near[count] = slot
+                    count += work.errors[slot] < NEAR_LIMIT * score.threshold_px2
+                state[at.NEAR] = count
+            copy_model(model, past(state, at.BEST))
+            state[at.BEST_RANK], state[at.NEEDED] = score.rank, RIVAL_SHARE * score.inliers
+            state[at.GATE_PX2] = max(score.threshold_px2, (state[at.MOST_PX] / 8) ** 2)
+            ranked = state[at.BEST_FIRST] != 0
+            state[at.ENOUGH] = enough_iterations(work.errors, score.threshold_px2, pool, choices, s, ranked)
+        if not score.rank < before - LOCAL_GAIN * abs(before):
+            break
 
 
-@inline
-def _enough(errors: Pointer, threshold_px2: float, ranked: Pointer, n: int, s: int, best_first: bool) -> float:
-    """The iteration by which a model with these inliers would have been sampled."""
-    inliers, expected, iteration, seen = 0, 0.0, 0, 0
-    while seen < n:
-        reach = prefix_at(iteration, s, n) if best_first else n
-        for i in range(seen, reach):
-            inliers += errors[ranked[i]] < threshold_px2
-        clean, seen = 1.0, reach
-        for i in range(s):
-            clean *= max(inliers - i, 0) / (reach - i)
-        stride = 1 + iteration // 8
-        if reach < n:
-            expected, iteration = expected + stride * clean, iteration + stride
-            if expected >= CLEAN_RANKED_SAMPLES:
-                return iteration
-    return max(CLEAN_SAMPLES / clean, 10.0)
+@helper
+def _polish(work: Work) -> None:
+    """Make the result: the likeliest model near the best one, on all matches, under noise fitted along with it."""
+    kind, state = work.kind, work.state
+    n, total, settled = np.int64(state[at.DISTINCT]), np.int64(state[at.MATCHES]), False
+    s = SAMPLE_SIZE[kind]
+    model, result = stack(MODEL_SIZE, np.float64), past(state, at.RESULT)
+    copy_model(past(state, at.BEST), model)
+    for step in range(POLISH_STEPS + 1):
+        measure(work, model, total, 0.0, 0.0)
+        score = judge(work, model, s, MOST_SOLUTIONS[kind], math.inf)
+        if step and not (score.log_nfa <= 0 and score.rank < 0.5 * state[at.BEST_RANK]):  # the step overshot
+            measure(work, result, total, 0.0, 0.0)
+            break
+        copy_model(model, result)
+        state[at.LOG_NFA], state[at.THRESHOLD_PX] = score.log_nfa, math.sqrt(score.threshold_px2)
+        if settled or step == POLISH_STEPS:
+            break
+        noise = fit_noise(work.histogram, n, score.inliers, score.median_px2, state[at.ALPHA0], dimension_of(kind))
+        leverage = MOST_LEVERAGE * s / score.inliers if dimension_of(kind) == 1 else 0.0
+        fall = improve(work, model, total, state[at.MOST_PX] ** 2, noise, leverage)
+        settled = fall < SETTLED * score.median_px2

@@ -19,9 +19,12 @@ RAY, RAY_U, RAY_V, U_RAY, V_RAY, TARGET, BLOCK = (3 * LANES * i for i in (0, 1, 
 # What `pack` measures: the targets' area and diagonal, and the centre that was taken from source points.
 AREA, DIAGONAL, CENTRE, SUMMARY_SIZE = 0, 1, 2, 5
 
-CELLS_PER_MATCH = 256
-"""Matches in neighbouring cells are repeats. Cells this fine take under 2% of evenly spread matches for repeats."""
-LARGEST_CELL_SHARE = 0.005
+CELLS_PER_MATCH = 64
+"""Matches in neighbouring cells of either image are repeats: refined and classified, but never sampled or counted."""
+LARGEST_CELL_SHARE = 0.004
+"""Of the image's diagonal."""
+LIMIT_PX = 1e5
+"""No image is larger. A coordinate past this, such as a lost track's marker, must not overflow a sum or an index."""
 
 ONE = np.float32(1)
 
@@ -116,7 +119,7 @@ def _mark_repeats(pixels: Pointer, n: int, cells: Pointer, size: int, bit: int, 
     """Measure the pixels' spread, as the rectangle with their covariance, and mark those next to an earlier one."""
     su = sv = uu = uv = vv = 0.0
     for i in range(n):
-        u, v = pixels[2 * i] - pixels[0], pixels[2 * i + 1] - pixels[1]
+        u, v = _bounded(pixels[2 * i]), _bounded(pixels[2 * i + 1])
         su, sv, uu, uv, vv = su + u, sv + v, uu + u * u, uv + u * v, vv + v * v
     uu, uv, vv = (uu - su * su / n) / n, (uv - su * sv / n) / n, (vv - sv * sv / n) / n
     area, diagonal = 12 * math.sqrt(max(uu * vv - uv * uv, 0.0)), math.sqrt(12 * max(uu + vv, 0.0))
@@ -125,13 +128,18 @@ def _mark_repeats(pixels: Pointer, n: int, cells: Pointer, size: int, bit: int, 
         out[AREA], out[DIAGONAL] = area, diagonal
     per_px, stride, wrap = 1 / max(cell_px, 1e-3), np.int64(size * 0.381966) | 1, size - 1
     for i in range(n):
-        u, v = min(abs(pixels[2 * i] * per_px + 1e7), 1e9), min(abs(pixels[2 * i + 1] * per_px + 1e7), 1e9)
+        u, v = (_bounded(pixels[2 * i]) + LIMIT_PX) * per_px, (_bounded(pixels[2 * i + 1]) + LIMIT_PX) * per_px
         cell, near = np.int64(u) + np.int64(v) * stride, 0
         for row in range(-1, 2):
             at = cell + row * stride
             near |= cells[(at - 1) & wrap] | cells[at & wrap] | cells[(at + 1) & wrap]
         marks[i] |= near & bit
         cells[cell & wrap] |= bit
+
+
+@inline
+def _bounded(coordinate: float) -> float:
+    return min(max(coordinate, -LIMIT_PX), LIMIT_PX)
 
 
 @inline

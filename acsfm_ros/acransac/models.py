@@ -45,6 +45,11 @@ NOTHING = np.float32(0)
 
 
 @inline
+def dimension_of(kind: int) -> int:
+    return 1 if kind <= FUNDAMENTAL else 2
+
+
+@inline
 def copy_model(model: Pointer, out: Pointer) -> None:
     for k in range(MODEL_SIZE):
         out[k] = model[k]

@@ -77,25 +77,29 @@ def least_nfa(
     histogram: Pointer,
     n: int,
     s: int,
-    log_models: float,
-    log_alpha0: float,
-    dimension: float,
+    models: int,
+    alpha0: float,
+    dimension: int,
     first_bin: int,
     last_bin: int,
     log_factorial: Pointer,
-) -> tuple[float, int, int]:
-    """The least log10 NFA over thresholds that admit at least 2 s matches, its bin, and those matches' number."""
-    least, best_bin, best_k, k = math.inf, last_bin, 0, 0
+) -> tuple[float, int, int, float]:
+    """The least log10 NFA over thresholds that admit at least 2 s matches, its bin, and those matches' number.
+
+    Last comes the sum of log10 NFA over the thresholds at which it is negative.
+    """
+    least, best_bin, best_k, k, area = math.inf, last_bin, 0, 0, 0.0
+    log_alpha0 = math.log10(alpha0)
+    constant = math.log10(models * (n - s)) + log_factorial[n] - log_factorial[min(s, n)]
     for i in range(last_bin + 1):
         k += histogram[i]
         if i >= first_bin and k > s and k >= 2 * s:
             log_alpha = log_alpha0 + dimension * LOG_EDGES_PX[i]
-            value = (k - s) * log_alpha - log_factorial[n - k] - log_factorial[k - s]
+            value = constant + (k - s) * log_alpha - log_factorial[n - k] - log_factorial[k - s]
+            area += min(value, 0.0)
             if value < least:
                 least, best_bin, best_k = value, i, k
-    if best_k:
-        least += log_models + math.log10(n - s) + log_factorial[n] - log_factorial[s]
-    return least, best_bin, best_k
+    return least, best_bin, best_k, area
 
 
 @kernel
@@ -104,7 +108,7 @@ def _threshold(
     s: int,
     models: int,
     alpha0: float,
-    dimension: float,
+    dimension: int,
     least_px: float,
     most_px: float,
     log_factorial: F64x1,
@@ -114,8 +118,8 @@ def _threshold(
     for i in range(len(errors_px)):
         histogram[bin_of(errors_px[i] * errors_px[i])] += 1
     first, last = bin_ending_at(least_px), bin_ending_at(most_px)
-    log_models, log_alpha0, table = math.log10(models), math.log10(alpha0), start_of(log_factorial)
-    log_nfa, best, _ = least_nfa(histogram, len(errors_px), s, log_models, log_alpha0, dimension, first, last, table)
+    table = start_of(log_factorial)
+    log_nfa, best, _, _ = least_nfa(histogram, len(errors_px), s, models, alpha0, dimension, first, last, table)
     return math.sqrt(EDGES_PX2[best]), log_nfa
 
 
@@ -146,4 +150,4 @@ def adaptive_threshold(
         raise ValueError(f"errors_px must have shape (n,), not {errors_px.shape}")
     most_px = forced_px or max_px or (0.5 / alpha0) ** (1 / dimension)
     alpha0, table = FIXED_ALPHA0 if forced_px else alpha0, log_factorials(len(errors_px))
-    return _threshold(errors_px, sample_size, models, alpha0, float(dimension), forced_px, float(most_px), table)
+    return _threshold(errors_px, sample_size, models, alpha0, dimension, forced_px, float(most_px), table)

@@ -15,11 +15,14 @@ from .fits import RelativePoseFit
 from .matches import TARGET, column, place_of
 from .models import ESSENTIAL, HOMOGRAPHY, ROTATION
 from .run import Matches, Run
+from .state import ITERATION
 
 EXPLAINED_SHARE = 0.9
 """A rotation or a plane names the outcome if it explains this share of the essential matrix's inliers."""
 TRANSFER_SLACK = 1.5
 """A transfer error has two dimensions, so its limit is wider than the epipolar threshold."""
+FEW_INLIERS = 16
+"""A rotation is a homography, but among fewer inliers than this only the rotation may be meaningful."""
 RIVAL_ITERATIONS = 12
 ROTATION_ITERATIONS = 50
 SAME_POSE = 0.05
@@ -27,7 +30,10 @@ SAME_POSE = 0.05
 
 
 class EssentialRun:
-    """A search for one pair's relative pose that can be suspended. See `estimate_essential` for the arguments."""
+    """A search for one pair's relative pose that can be suspended. See `estimate_essential` for the arguments.
+
+    `first_iteration` skips the samples that another process has already drawn in vain.
+    """
 
     def __init__(
         self,
@@ -38,9 +44,11 @@ class EssentialRun:
         best_first: bool = False,
         *,
         window_px: float | None = None,
+        first_iteration: int = 0,
     ) -> None:
         self._matches = Matches(pixels1, pixels2, camera, camera2 or camera, True, window_px)
         self._run = Run(ESSENTIAL, self._matches, best_first)
+        self._run.state[ITERATION] = first_iteration
 
     @property
     def iterations(self) -> int:
@@ -58,8 +66,8 @@ class EssentialRun:
             return self._named()
         # Five matches with no parallax at all give no essential matrix.
         turn = Run(ROTATION, self._matches, least_share=0.5)
-        found = turn.advance(min(iterations, ROTATION_ITERATIONS)) and 2 * turn.verdict()[0].sum() > self._matches.count
-        return rotation_fit(turn) if found else None
+        found = turn.advance(min(iterations, ROTATION_ITERATIONS))
+        return rotation_fit(turn) if found and 2 * len(turn.inlier_slots()) > self._matches.distinct else None
 
     def try_poses(self, second_from_first: np.ndarray) -> RelativePoseFit | None:
         """Judge poses (w, 4, 4) that came from elsewhere by NFA = w n C(n, k) alpha^k, and refine the meaningful ones.
@@ -72,10 +80,9 @@ class EssentialRun:
         return self._named() if self._run.advance(0, _models_of(poses.reshape(-1, 4, 4))) else None
 
     def _named(self) -> RelativePoseFit:
-        run, matches = self._run, self._matches
-        inliers = matches.ranked[run.squares.take(matches.ranked) < run.threshold_px**2]
+        run, inliers = self._run, self._run.inlier_slots()
         plane = explaining(HOMOGRAPHY, run, inliers)
-        if (plane or len(inliers) < 16) and (turn := explaining(ROTATION, run, inliers)):
+        if (plane or len(inliers) < FEW_INLIERS) and (turn := explaining(ROTATION, run, inliers)):
             return rotation_fit(turn)
         pose, parallax_deg = _pose_of(run), _parallax_deg(run, inliers)
         if not plane:
@@ -88,14 +95,13 @@ def explaining(kind: int, run: Run, inliers: np.ndarray) -> Run | None:
     rival = Run(kind, run.matches, least_share=EXPLAINED_SHARE * len(inliers) / run.matches.distinct)
     if not rival.advance(RIVAL_ITERATIONS, pool=inliers):
         return None
-    explained = np.count_nonzero(rival.squares.take(inliers) < (TRANSFER_SLACK * run.threshold_px) ** 2)
+    explained = len(rival.within(TRANSFER_SLACK * run.threshold_px, inliers))
     # The free epipole can always be placed to take in two wrong matches.
     return rival if explained >= EXPLAINED_SHARE * (len(inliers) - 2) else None
 
 
 def rotation_fit(run: Run) -> RelativePoseFit:
-    inliers = run.matches.ranked[run.squares.take(run.matches.ranked) < run.threshold_px**2]
-    return RelativePoseFit(*run.verdict(), _pose_of(run), Outcome.ROTATION_ONLY, _parallax_deg(run, inliers))
+    return RelativePoseFit(*run.verdict(), _pose_of(run), Outcome.ROTATION_ONLY, _parallax_deg(run, run.inlier_slots()))
 
 
 def _twin(plane: Run, run: Run, inliers: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -107,7 +113,7 @@ def _twin(plane: Run, run: Run, inliers: np.ndarray) -> tuple[np.ndarray, ...]:
     twin = Run(ESSENTIAL, run.matches)
     if not twin.advance(0, _models_of(poses[gaps >= gaps.mean()])):
         return ()
-    explained = np.count_nonzero(twin.squares.take(inliers) < (TRANSFER_SLACK * run.threshold_px) ** 2)
+    explained = len(twin.within(TRANSFER_SLACK * run.threshold_px, inliers))
     distinct = abs(_pose_of(twin) - _pose_of(run)).max() > SAME_POSE
     return (_pose_of(twin),) if distinct and explained >= EXPLAINED_SHARE * len(inliers) else ()
 

@@ -10,11 +10,15 @@ from . import nfa
 from .loop import search
 from .matches import AREA, BLOCK, CELLS_PER_MATCH, CENTRE, DIAGONAL, LANES, SUMMARY_SIZE, pack
 from .models import FUNDAMENTAL, SAMPLE_SIZE
-from .scoring import ENOUGH, ITERATION, LOG_NFA, RESULT, STATE_SIZE, THRESHOLD_PX
+from .state import ENOUGH, ITERATION, LOG_NFA, RESULT, STATE_SIZE, THRESHOLD_PX
 
 MAX_ITERATIONS = 10_000
+LEAST_SHARE = 0.02
+"""Models with a smaller share of inliers, over what chance gives, are rejected early."""
 NO_MODELS = np.empty((0, MODEL_SIZE))
 MOST_CELL_BITS = 22
+TRANSFER_LOG_NFA = -2.0
+"""A transfer model must reach this. Its bound is so tight that NFA <= 1 lets about one junk set in a hundred through."""
 
 
 def as_rows(values: np.ndarray, name: str, width: int) -> np.ndarray:
@@ -52,7 +56,7 @@ class Matches:
         self.blocks = np.empty((n // LANES + 2) * BLOCK, np.float32)
         slots, summary = np.zeros(2 * n, np.int32), np.zeros(SUMMARY_SIZE)
         summary[DIAGONAL] = diagonal_px
-        cells = np.zeros(1 << min((n * CELLS_PER_MATCH).bit_length(), MOST_CELL_BITS), np.uint8)
+        cells = np.zeros(1 << min((4 * n * CELLS_PER_MATCH).bit_length(), MOST_CELL_BITS), np.uint8)
         lenses = (source_camera or camera).lens, camera.lens
         self.distinct = pack(source, target, *lenses, epipolar, cells, self.blocks, slots, summary) if n else 0
         if self.distinct < 0:
@@ -74,14 +78,16 @@ class Matches:
 class Run:
     """The search for one kind of model. Advancing it in several steps draws the samples that one step would."""
 
-    def __init__(self, kind: int, matches: Matches, best_first: bool = False, least_share: float = 0.0) -> None:
+    def __init__(self, kind: int, matches: Matches, best_first: bool = False, least_share: float = LEAST_SHARE) -> None:
+        self._most_log_nfa = 0.0 if kind <= FUNDAMENTAL else TRANSFER_LOG_NFA
         self.matches = matches
         self.possible = matches.distinct >= 2 * SAMPLE_SIZE[kind]
         alpha0 = matches.line_alpha0 if kind <= FUNDAMENTAL else matches.point_alpha0
         alpha0, most_px = (nfa.FIXED_ALPHA0, nfa.forced_px) if nfa.forced_px else (alpha0, matches.most_px)
         problem = kind, matches.count, matches.distinct, alpha0, nfa.forced_px, most_px, best_first, least_share
         self.state = np.zeros(STATE_SIZE)
-        self.state[: LOG_NFA + 1] = *problem, 0, math.inf, math.inf, math.inf, 0, 0, math.inf
+        self.state[: LOG_NFA + 1] = *problem, math.inf, math.inf, math.inf, math.inf
+        self.near = np.empty(matches.count, np.int32)
         self.squares = np.empty(matches.count + LANES, np.float32)
 
     def advance(self, iterations: int, given: np.ndarray = NO_MODELS, pool: np.ndarray | None = None) -> bool:
@@ -89,8 +95,8 @@ class Run:
         if self.possible:
             matches = self.matches
             pool, table = matches.ranked if pool is None else pool, nfa.log_factorials(matches.count)
-            search(self.state, matches.blocks, pool, given, iterations, self.squares, table)
-        return self.log10_nfa <= 0
+            search(self.state, matches.blocks, pool, given, int(iterations), self.squares, self.near, table)
+        return self.log10_nfa <= self._most_log_nfa
 
     @property
     def iterations(self) -> int:
@@ -115,6 +121,13 @@ class Run:
     @property
     def matrix(self) -> np.ndarray:
         return self.state[RESULT : RESULT + 9].reshape(3, 3)
+
+    def within(self, threshold_px: float, slots: np.ndarray) -> np.ndarray:
+        """Those of the slots whose error under the result is below the threshold."""
+        return slots[self.squares.take(slots) < threshold_px * threshold_px]
+
+    def inlier_slots(self) -> np.ndarray:
+        return self.within(self.threshold_px, self.matches.ranked)
 
     def verdict(self) -> tuple[np.ndarray, float, float]:
         """The inliers' mask, the threshold and the NFA."""

@@ -71,15 +71,15 @@ def solve_pose_and_focal(source: Pointer, target: Pointer, models: Pointer) -> i
     two rows of [R t], and their orthonormality gives two conics (Kukelova, Bujnak and Pajdla, ICCV 2013). The points
     may lie on a plane, unless it faces the camera.
     """
-    rows, basis, solutions = stack(54, np.float64), stack(27, np.float64), stack(12, np.float64)
+    columns, basis, solutions = stack(72, np.float64), stack(27, np.float64), stack(12, np.float64)
+    for k in range(72):
+        columns[k] = k == 8 * 8 + 5  # a sixth equation sets the ninth unknown to zero
     for i in range(5):
         x, y, _ = load(target, 3 * i)
-        store(rows, 9 * i, scaled(load(source, 3 * i), -y))
-        store(rows, 9 * i + 3, scaled(load(source, 3 * i), x))
-        store(rows, 9 * i + 6, (-y, x, 0.0))
-    for k in range(9):
-        rows[45 + k] = k == 8  # there are only eight unknowns
-    null_space(rows, np.int64(6), basis)
+        for k in range(3):
+            columns[8 * k + i], columns[8 * (k + 3) + i] = -y * source[3 * i + k], x * source[3 * i + k]
+        columns[8 * 6 + i], columns[8 * 7 + i] = -y, x
+    null_space(columns, np.int64(6), basis)
     first = load(basis, 0), load(basis, 9), load(basis, 18)
     second = load(basis, 3), load(basis, 12), load(basis, 21)
     shifts = load(basis, 6), load(basis, 15), load(basis, 24)

@@ -3,9 +3,10 @@
 import math
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ...jit import helper, inline
-from .memory import Pointer, stack
+from .memory import Pointer, add_eight, bits_of, past, stack
 from .vectors import (
     Matrix,
     cofactors,
@@ -23,49 +24,46 @@ from .vectors import (
 )
 
 DEGREE = 10
-BISECTIONS = 26
+BISECTIONS = 18
 
 
 @inline
-def epipolar_rows(source: Pointer, target: Pointer, count: int, rows: Pointer) -> None:
-    """target' M source = 0 for each match, as nine coefficients of M."""
+def epipolar_equations(source: Pointer, target: Pointer, count: int, columns: Pointer) -> None:
+    """target' M source = 0 for each match, as `null_space` takes it."""
+    for k in range(72):
+        columns[k] = 0.0
     for i in range(count):
         for j in range(3):
             for k in range(3):
-                rows[9 * i + 3 * j + k] = target[3 * i + j] * source[3 * i + k]
+                columns[8 * (3 * j + k) + i] = target[3 * i + j] * source[3 * i + k]
 
 
 @helper
-def null_space(rows: Pointer, count: int, basis: Pointer) -> None:
-    """9 - count orthonormal vectors, orthogonal to `count` rows of nine, by Householder reflections. Spoils `rows`."""
+def null_space(columns: Pointer, count: int, basis: Pointer) -> None:
+    """9 - count independent solutions of `count` equations in nine unknowns, by Gauss-Jordan elimination.
+
+    Unknown k's coefficient in equation i is columns[8 k + i], so that one vector holds a column. Spoils `columns`.
+    """
+    lead, one, pivots, taken = stack(8, np.float64), stack(15, np.float64), stack(8, np.int64), 0
+    for k in range(15):
+        one[k] = k == 7
     for i in range(count):
-        length = 0.0
+        largest = 0
+        for k in range(9):  # the low bits of a magnitude carry its column, so that no branch is needed
+            largest = max(largest, np.int64(bits_of(np.float32(columns[8 * k + i])) & 0x7FFFFFF0) | k)
+        pivots[i] = pivot = largest & 15
+        taken |= 1 << pivot
+        shrink = -1 / columns[8 * pivot + i]
+        add_eight(lead, past(columns, 8 * pivot), -1.0, past(one, 7 - i))
         for k in range(9):
-            rows[9 * i + k] = rows[9 * i + k] if k >= i else 0.0
-            length += rows[9 * i + k] * rows[9 * i + k]
-        length = math.copysign(math.sqrt(length), rows[10 * i])
-        rows[10 * i] += length
-        shrink = 1 / math.sqrt(length * rows[10 * i])
-        for k in range(9):
-            rows[9 * i + k] *= shrink
-        for j in range(i + 1, count):
-            _reflect(rows, 9 * j, rows, 9 * i)
-    for k in range(9 * (9 - count)):
-        basis[k] = 0.0
+            add_eight(past(columns, 8 * k), past(columns, 8 * k), columns[8 * k + i] * shrink, lead)
     for j in range(9 - count):
-        basis[10 * j + count] = 1.0
-    for i in range(count):
-        for j in range(9 - count):
-            _reflect(basis, 9 * j, rows, 9 * (count - 1 - i))
-
-
-@inline
-def _reflect(values: Pointer, at: int, mirrors: Pointer, mirror: int) -> None:
-    along = 0.0
-    for k in range(9):
-        along += values[at + k] * mirrors[mirror + k]
-    for k in range(9):
-        values[at + k] -= along * mirrors[mirror + k]
+        free = trailing_zeros(~taken)
+        taken |= 1 << free
+        for k in range(9):
+            basis[9 * j + k] = k == free
+        for i in range(count):
+            basis[9 * j + pivots[i]] = -columns[8 * free + i]
 
 
 @helper
@@ -146,12 +144,13 @@ def real_roots(polynomial: Pointer, roots: Pointer) -> int:
         above, below = below, above
     for first in range(0, count, 8):
         _bisect(chain, first + (DEGREE - count) // 2, roots, first)
-    for j in range(count):
-        x = roots[j]
-        value, slope = polynomial[DEGREE], 0.0
-        for k in range(DEGREE):
-            value, slope = value * x + polynomial[DEGREE - 1 - k], slope * x + value
-        roots[j] = x - value / slope
+    for _ in range(2):  # Newton's method
+        for j in range(count):
+            x = roots[j]
+            value, slope = polynomial[DEGREE], 0.0
+            for k in range(DEGREE):
+                value, slope = value * x + polynomial[DEGREE - 1 - k], slope * x + value
+            roots[j] = x - value / slope
     return max(count, 0)
 
 

@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from ...jit import helper, inline
-from .algebra import epipolar_rows, null_space, real_roots
-from .memory import Pointer, past, stack
+from .algebra import epipolar_equations, null_space, real_roots
+from .memory import Pointer, add_eight, past, stack
 from .vectors import (
     Matrix,
     apply,
@@ -39,6 +39,7 @@ WIDTH = 24  # twenty, padded to whole vectors
 NODES = np.pad(_NODES.T, ((0, 0), (0, 4))).ravel()
 INTERPOLATION = np.pad(np.linalg.inv((_NODES[:, None] ** _POWERS).prod(2)).T, ((0, 0), (0, 4))).ravel()
 
+SKEW = (0.31, -0.43, 0.59)
 NO_PARALLAX_COSINE = math.cos(math.radians(0.5))
 """Noise may put a point behind the cameras when its rays are closer than this."""
 
@@ -46,9 +47,12 @@ NO_PARALLAX_COSINE = math.cos(math.radians(0.5))
 @helper
 def solve_essential(source: Pointer, target: Pointer, models: Pointer) -> int:
     """Up to ten poses with |t| = 1 that put the five points in front of both cameras."""
-    rows, basis, cubics = stack(45, np.float64), stack(36, np.float64), stack(240, np.float64)
-    epipolar_rows(source, target, np.int64(5), rows)
+    rows, basis, cubics = stack(72, np.float64), stack(36, np.float64), stack(240, np.float64)
+    epipolar_equations(source, target, np.int64(5), rows)
     null_space(rows, np.int64(5), basis)
+    for k in range(9):  # or W's weight would be one entry of E, which simple motions make zero
+        for j in range(3):
+            basis[9 * j + k] -= SKEW[j] * basis[27 + k]
     _cubics(basis, cubics)
     _eliminate(cubics)
 
@@ -129,8 +133,8 @@ def _eliminate(rows: Pointer) -> None:
             rows[pivot * WIDTH + k] = rows[i * WIDTH + k]
         for j in range(min(i + 1, 4), 10):
             factor = rows[j * WIDTH + i]
-            for k in range(WIDTH):
-                rows[j * WIDTH + k] -= factor * lead[k]
+            for k in range(0, WIDTH, 8):
+                add_eight(past(rows, j * WIDTH + k), past(rows, j * WIDTH + k), -factor, past(lead, k))
         for k in range(WIDTH):
             rows[i * WIDTH + k] = lead[k]
 

@@ -56,3 +56,20 @@ def bits_of(_: Any, value: Any) -> Any:
         return builder.bitcast(arguments[0], ir.IntType(32))
 
     return types.uint32(types.float32), generate
+
+
+@intrinsic
+def add_eight(_: Any, out: Any, a: Any, factor: Any, b: Any) -> Any:
+    """out[:8] = a[:8] + factor b[:8] on float64, as one vector. Numba unrolls so short a loop into scalar code."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.DoubleType(), 8)
+        to, first, second = (builder.bitcast(arguments[i], vector.as_pointer()) for i in (0, 1, 3))
+        factors = vector(ir.Undefined)
+        for lane in range(8):
+            factors = builder.insert_element(factors, arguments[2], ir.IntType(32)(lane))
+        term = builder.fmul(factors, builder.load(second, align=8), flags=["contract"])
+        builder.store(builder.fadd(builder.load(first, align=8), term, flags=["contract"]), to, align=8)
+        return context.get_dummy_value()
+
+    return types.none(out, a, types.float64, b), generate

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ...jit import helper
-from .algebra import epipolar_rows, null_space, singular_blends
+from .algebra import epipolar_equations, null_space, singular_blends
 from .memory import Pointer, stack
 from .vectors import (
     ZERO,
@@ -47,9 +47,9 @@ def solve_fundamental(source: Pointer, target: Pointer, models: Pointer) -> int:
 
     Those that break the oriented epipolar constraint (Chum, Werner and Matas, ICPR 2004) are left out.
     """
-    rows, basis, roots = stack(63, np.float64), stack(18, np.float64), stack(3, np.float64)
-    epipolar_rows(source, target, np.int64(7), rows)
-    null_space(rows, np.int64(7), basis)
+    columns, basis, roots = stack(72, np.float64), stack(18, np.float64), stack(3, np.float64)
+    epipolar_equations(source, target, np.int64(7), columns)
+    null_space(columns, np.int64(7), basis)
     a, b = load_matrix(basis, 0), load_matrix(basis, 9)
     count = 0
     for i in range(singular_blends(a, b, np.int64(3), roots)):
