@@ -30,10 +30,7 @@ SAME_POSE = 0.05
 
 
 class EssentialRun:
-    """A search for one pair's relative pose that can be suspended. See `estimate_essential` for the arguments.
-
-    `first_iteration` skips the samples that another process has already drawn in vain.
-    """
+    """A search for one pair's relative pose that can be suspended. See `estimate_essential` for the arguments."""
 
     def __init__(
         self,
@@ -44,16 +41,18 @@ class EssentialRun:
         best_first: bool = False,
         *,
         window_px: float | None = None,
-        first_iteration: int = 0,
     ) -> None:
         self._matches = Matches(pixels1, pixels2, camera, camera2 or camera, True, window_px)
         self._run = Run(ESSENTIAL, self._matches, best_first)
-        self._run.state[ITERATION] = first_iteration
 
     @property
     def iterations(self) -> int:
-        """Samples drawn so far."""
+        """Samples drawn so far. Set it to skip those that another process has already drawn in vain."""
         return self._run.iterations
+
+    @iterations.setter
+    def iterations(self, count: int) -> None:
+        self._run.state[ITERATION] = count
 
     @property
     def confident(self) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..acransac import EssentialRun, RelativePoseFit, estimate_fundamental
-from ..acransac.scoring import ITERATION
 from ..config import Config
 from ..geometry.camera import Camera
 from ..geometry.poses import angle_of, invert
@@ -122,7 +121,7 @@ def _no_model(request: PairRequest, tentative: int, distinct_ratio: float) -> Tw
 
 
 def _sample(run: EssentialRun, spent: int, iterations: int) -> RelativePoseFit | None:
-    run._run.state[ITERATION] = spent
+    run.iterations = spent
     fit = run.run(iterations) if iterations else None
     return run.run(FINISHING_ITERATIONS) if fit and not run.confident else fit
 
