@@ -122,6 +122,11 @@ class MapFile:
         """For `IncrementalSfm`; None before the first checkpoint."""
         return self._arrays("sfm/") or None
 
+    def state_names(self) -> list[str]:
+        with self._connection() as db:
+            rows = db.execute("SELECT name FROM arrays WHERE name GLOB 'sfm/*'")
+            return [name.removeprefix("sfm/") for (name,) in rows]
+
     def online(self) -> Trajectory:
         return Trajectory(**self._arrays("online/"))
 

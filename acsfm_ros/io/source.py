@@ -53,7 +53,7 @@ class Source(ABC):
         self.length: int | None = None
         """The number of frames to expect."""
         self.megapixels = math.inf
-        """Frames are halved for as long as that leaves this many pixels."""
+        """Frames are halved for as long as that leaves more than this."""
         self.odometry: Trajectory | None = None
         """odom_from_cam in metres, if the input holds it."""
         self.dropped: Counter[str] = Counter()
@@ -99,6 +99,6 @@ def check_size(width: int, height: int) -> None:
 
 def halved(image: np.ndarray, megapixels: float) -> np.ndarray:
     """Averaging 2x2 pixels is OpenCV's fastest reduction, and adds no aliasing."""
-    while (size := image.shape[1::-1])[0] * size[1] >= 4e6 * megapixels and not (size[0] % 2 or size[1] % 2):
+    while (size := image.shape[1::-1])[0] * size[1] > 4e6 * megapixels and not (size[0] % 2 or size[1] % 2):
         image = cv2.resize(image, (size[0] // 2, size[1] // 2), interpolation=cv2.INTER_AREA)
     return image

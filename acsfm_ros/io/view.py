@@ -2,12 +2,15 @@
 
 import os
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import InputError
 from ..records import DenseModel, Keyframe, Pose, SparseModel
+
+REFRESH_S = 2.0
 
 
 class View:
@@ -21,7 +24,7 @@ class View:
             import rerun
         except ImportError:
             raise InputError("--view needs Rerun: run `pip install '.[view]'` in the project's folder") from None
-        self._rerun = rerun
+        self._rerun, self._due_at = rerun, 0.0
         self._stream = rerun.RecordingStream("acsfm")
         if recording:
             self._stream.save(recording)
@@ -39,10 +42,14 @@ class View:
             self._stream.set_time("frame", sequence=pose.frame)
             self._stream.log("map/camera", self._rerun.Transform3D(translation=matrix[:3, 3], mat3x3=matrix[:3, :3]))
 
-    def show_keyframe(self, keyframe: Keyframe) -> None:
+    def show_keyframe(self, keyframe: Keyframe) -> bool:
+        """Whether it is time to show the map again."""
         lens = self._rerun.Pinhole(image_from_camera=keyframe.camera.matrix, resolution=keyframe.camera.size)
         self._stream.log("map/camera/image", lens, static=True)
         self._stream.log("map/camera/image", self._rerun.Image(keyframe.image, "BGR"), static=True)
+        if is_due := time.monotonic() >= self._due_at:
+            self._due_at = time.monotonic() + REFRESH_S
+        return is_due
 
     def show_sparse(self, model: SparseModel) -> None:
         path = np.float32(model.trajectory.world_from_cam[:, :3, 3])
@@ -55,6 +62,11 @@ class View:
                 vertex_positions=model.vertices, triangle_indices=model.triangles, vertex_colors=model.vertex_colours
             )
             self._stream.log("map/mesh", mesh, static=True)
+
+    def show_result(self, sparse: SparseModel, dense: DenseModel | None) -> None:
+        self.show_sparse(sparse)
+        if dense:
+            self.show_dense(dense)
 
     def close(self) -> None:
         """The viewer stays open."""

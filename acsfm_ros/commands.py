@@ -1,0 +1,165 @@
+"""What each `acsfm` command does: read the user's files, run the pipeline, save, and say what came of it."""
+
+import functools
+import os
+import signal
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from .config import Config
+from .errors import InputError
+from .geometry.camera import Camera
+from .geometry.poses import fit_similarity, transform
+from .io import Source, open_source
+from .io.arrays import ArraySource
+from .io.output import check_output, working_map
+from .io.reconstruction import Reconstruction
+from .io.settings import read_config, read_mask
+from .io.tum import read_tum
+from .io.view import View
+from .reconstructor import Reconstructor
+
+DEMO_FOLDER = Path("acsfm_demo")
+DEMO_FRAMES = 300
+
+_tell = functools.partial(tqdm.write, file=sys.stderr)
+_progress: Any = functools.partial(tqdm, leave=False, disable=None, dynamic_ncols=True)
+
+
+def reconstruct(options: Namespace) -> None:
+    config = _config(options)
+    if config.localize and not options.map:
+        raise InputError("--localize needs --map FILE: the map to localise in")
+    topic = options.odometry if options.odometry and _is_topic(options.odometry) else None
+    odometry = read_tum(options.odometry) if options.odometry and not topic else None
+    poses = read_tum(options.poses) if options.poses else None
+    mask = read_mask(options.mask) if options.mask else None
+    source = open_source(options.input, _camera(options), options.topic, topic)
+    if (options.output / "colmap").resolve() in (options.input / "any").resolve().parents:
+        raise InputError(f"{options.input}: the output would replace this input; choose another output folder")
+    _run(options, source, config, options.map, mask=mask, poses=poses, odometry=odometry)
+
+
+def export(options: Namespace) -> None:
+    check_output(options.output, options.overwrite, options.map)
+    with Reconstructor(config=_config(options), map_path=options.map, read_only=True, notify=_tell) as reconstructor:
+        result = reconstructor.finish()
+    _summarise(result, result.save(options.output, overwrite=True), options.output)
+
+
+def demo(options: Namespace) -> None:
+    from .synthetic import distance_to_surface, render_walk
+
+    if options.output is None:  # a second demo keeps the first
+        names = (Path(f"{DEMO_FOLDER}_{number}") if number > 1 else DEMO_FOLDER for number in range(1, sys.maxsize))
+        options.output = next(name for name in names if options.overwrite or not name.exists())
+    walk = render_walk(DEMO_FRAMES)
+    _tell(f"Rendering and reconstructing a hand-held walk of {len(walk)} frames through a furnished room.")
+    result = _run(options, ArraySource(None, walk), Config(), None)
+    found = result.trajectory.world_from_cam[:, :3, 3]
+    true = walk.world_from_cam[np.searchsorted(walk.times, result.trajectory.times), :3, 3]
+    true_from_found = fit_similarity(found, true)
+    error_m = np.sqrt(((transform(true_from_found, found) - true) ** 2).sum(1).mean())
+    length_m = np.linalg.norm(np.diff(true, axis=0), axis=1).sum()
+    print(f"Trajectory error against the truth: {1000 * error_m:.1f} mm (RMS) on a path of {length_m:.1f} m")
+    if result.dense and len(points := result.dense.points):
+        off_m = distance_to_surface(walk.scene, transform(true_from_found, points[:: len(points) // 20_000 + 1]))
+        print(f"Surface error against the truth: {1000 * np.median(np.abs(off_m)):.1f} mm (median)")
+
+
+def build(options: Namespace) -> None:
+    from .io.anchor_files import build_database
+
+    print(build_database(options.folder, options.output, _camera(options), options.overwrite, _progress))
+
+
+def train(options: Namespace) -> None:
+    from .io.anchor_files import train_forest
+
+    print(train_forest(options.folders, options.output, _camera(options), options.overwrite, _progress))
+
+
+def _run(options: Namespace, source: Source, config: Config, map_path: Path | None, **inputs: Any) -> Reconstruction:
+    check_output(options.output, options.overwrite, map_path)
+    with ExitStack() as stack:
+        view = stack.enter_context(closing(View())) if options.view else None
+        map_path = map_path or stack.enter_context(working_map(options.output))
+        reconstructor = Reconstructor(config=config, map_path=map_path, view=view, notify=_tell, **inputs)
+        stack.enter_context(reconstructor)
+        stack.enter_context(_stopping_on_signals(reconstructor, map_path))
+        startup_s = time.perf_counter() - options.started
+        with _progress(total=source.length, unit=" frames") as bar:
+            result = reconstructor.run(source, bar.update)
+        result.facts["startup_s"] = round(startup_s, 3)
+        report = result.save(options.output, overwrite=True)
+    _summarise(result, report, options.output)
+    return result
+
+
+def _summarise(result: Reconstruction, report: dict[str, Any], folder: Path) -> None:
+    print(", ".join(result.summary()), f"in {report['processing_s']:.1f} s")
+    notes = [f"{count} {cause} frame(s) dropped" for cause, count in report.get("dropped", {}).items()]
+    notes += report.get("notes", [])
+    if report["maps"] > 1:
+        notes.append(f"the input fell into {report['maps']} separate maps; the files show the largest")
+    if report["metric"] is False:
+        guess = report.get("approximate_metres_per_unit")
+        size = f" (one unit is roughly {guess:.2g} m)" if guess else ""
+        notes.append(f"units are not metres{size}, so there is no grid: give --odometry, --camera-height or --poses")
+    for note in notes:
+        print(f"Note: {note}")
+    print(f"Saved in {folder}: look at preview.png first")
+
+
+@contextmanager
+def _stopping_on_signals(reconstructor: Reconstructor, map_path: Path) -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM ends the input, and what was read is finished and saved. The second quits."""
+
+    def stop(number: int, _: object) -> None:
+        if reconstructor.stopped:
+            os.write(2, f"\nacsfm: quit; the map so far is in {map_path}\n".encode(errors="replace"))
+            os._exit(128 + number)
+        reconstructor.stop()
+        os.write(2, b"\nStopping: finishing and saving what was read. Press Ctrl-C again to quit.\n")
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _config(options: Namespace) -> Config:
+    """The settings file, with the options on top."""
+    given = vars(options)
+    config = read_config(options.config) if given.get("config") else Config()
+    if given.get("camera_height") is not None:
+        if not 0 < options.camera_height < np.inf:
+            raise InputError(f"--camera-height must be a positive number of metres, not {options.camera_height:g}")
+        config = replace(config, camera_height_m=options.camera_height)
+    return replace(
+        config,
+        dense=config.dense and not options.no_dense,
+        anchors=config.anchors and not options.no_anchors,
+        anchor_database=str(options.anchors or config.anchor_database),
+        localize=config.localize or given.get("localize", False),
+    )
+
+
+def _camera(options: Namespace) -> Camera | None:
+    return Camera.from_file(options.camera) if options.camera else None
+
+
+def _is_topic(name: str) -> bool:
+    """A topic's name has no dot, and names no file."""
+    return "." not in name and not os.path.isfile(name)

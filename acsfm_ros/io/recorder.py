@@ -1,0 +1,74 @@
+"""Keeps a map file within a few seconds of the run, from a thread of its own."""
+
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+
+import numpy as np
+
+from ..geometry.poses import Trajectory
+from ..records import Keyframe, MapUpdate, Pose
+from ..workers import Stopwatch, Worker
+from .map_file import MapFile
+
+CHECKPOINT_S = 2.0
+"""Of input, or of the wall clock if that runs faster. One is finished before the next starts: a kill costs two."""
+NUMBERED_FRAME_S = 0.1
+"""What a frame counts for when its time is only its index."""
+KEYFRAME_BACKLOG = 32
+
+
+class Recorder:
+    """The pose thread calls `add_pose`, and the mapping thread the rest. A read-only file is left alone."""
+
+    def __init__(self, file: MapFile, watch: Stopwatch, keep_poses: bool) -> None:
+        self.file = file
+        self._timed = watch.stage("map_file", file)
+        self._writer = Worker("map_file", KEYFRAME_BACKLOG)
+        self._last_commit: Future[None] | None = None
+        self._poses: list[tuple[float, np.ndarray]] = []
+        self.set_online(file.online() if keep_poses else Trajectory())
+        self.is_behind = False
+        self._input_time, self._unsaved_s, self._due_at = np.inf, 0.0, time.monotonic() + CHECKPOINT_S
+
+    def add_pose(self, pose: Pose) -> bool:
+        """Whether a checkpoint is now due."""
+        self.is_behind = True
+        if pose.world_from_cam is not None:
+            if self._poses and pose.time <= self._poses[-1][0]:  # a recording with a clock of its own
+                self._poses = []
+            self._poses.append((pose.time, pose.world_from_cam))
+        step_s, self._input_time = max(pose.time - self._input_time, 0), pose.time
+        self._unsaved_s += NUMBERED_FRAME_S if step_s == 1 else step_s
+        if is_due := self._unsaved_s >= CHECKPOINT_S or time.monotonic() >= self._due_at:
+            self._unsaved_s, self._due_at = 0.0, time.monotonic() + CHECKPOINT_S
+        return is_due and self.file.writable
+
+    def add_keyframe(self, keyframe: Keyframe) -> None:
+        if self.file.writable:
+            self._writer.submit(self._timed.add_keyframe, keyframe)
+
+    def add_update(self, update: MapUpdate) -> None:
+        if self.file.writable and len(update.culled):
+            self._writer.submit(self._timed.cull, update.culled)
+
+    def checkpoint(self, state: Callable[[], Mapping[str, np.ndarray]]) -> None:
+        if self._last_commit:
+            self._last_commit.result()
+        if self.file.writable:
+            self.is_behind = False
+            self._last_commit = self._writer.submit(self._timed.commit, state(), self.online())
+
+    def set_online(self, trajectory: Trajectory) -> None:
+        self._poses = list(zip(trajectory.times, trajectory.world_from_cam))
+
+    def online(self) -> Trajectory:
+        """Each pose as it was first published."""
+        return Trajectory(*map(np.array, zip(*self._poses[:])))
+
+    def wait(self) -> None:
+        self._writer.wait()
+
+    def close(self) -> None:
+        self._writer.close()
+        self.file.close()

@@ -1,0 +1,158 @@
+"""The whole algorithm: five stages, joined by threads.
+
+    frame ─► ingest ─► tracks ─► SfM's tracker ─► pose
+               └─► keyframe ─► SfM's mapper ⇄ scheduler ⇄ estimator
+                                  └─► map update ─► dense mapper, map file
+
+A pose leaves before its keyframe is mapped. Unless the input is live, the next frame waits for that mapping, so runs on
+a file repeat exactly. Reading, ingest, dense work and saving depend on no timing, and run beside the rest.
+"""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from .config import Config
+from .dense import DenseMapper
+from .geometry.poses import Trajectory
+from .ingest import FrameIngest
+from .ingest.photos import PhotoIngest
+from .io.recorder import Recorder
+from .io.view import View
+from .pairs import PairScheduler
+from .records import DenseModel, Frame, Keyframe, MapUpdate, Outcome, Pose, SparseModel, Tracks, TwoView
+from .sfm import IncrementalSfm
+from .sfm.collection import PhotoSfm
+from .twoview import PoseEstimator
+from .workers import CORES, Stopwatch, Worker, in_order, read_ahead
+
+FRAMES_AHEAD, MAPPING_BACKLOG, DENSE_BACKLOG, PAIRS_AHEAD = 32, 8, 64, 4
+
+
+@dataclass(frozen=True)
+class Aids:
+    """What is known beside the images. Poses are world from optical frame, in metres."""
+
+    mask: np.ndarray | None = None
+    poses: Trajectory | None = None
+    odometry: Trajectory | None = None
+
+
+class Pipeline:
+    """One run over a video's frames or, with `photos`, over images in no order."""
+
+    def __init__(
+        self,
+        config: Config,
+        aids: Aids,
+        photos: bool,
+        dense: DenseMapper | None,
+        recorder: Recorder,
+        view: View | None,
+        watch: Stopwatch,
+    ) -> None:
+        self.photos, self.odometry = photos, aids.odometry
+        self._recorder, self._view = recorder, view
+        self._mapping, self._fusing = Worker("mapping", MAPPING_BACKLOG), Worker("dense", DENSE_BACKLOG)
+        state, first = recorder.file.state(), recorder.file.next_keyframe()
+        self._photo_ingest = watch.stage("frame_ingest", PhotoIngest(config, aids.mask, first))
+        self._ingest = (
+            self._photo_ingest if photos else watch.stage("frame_ingest", FrameIngest(config, aids.mask, first))
+        )
+        self._scheduler = watch.stage("pair_scheduler", PairScheduler(config))
+        self._estimator = watch.stage("pose_estimator", PoseEstimator(config))
+        sfm = PhotoSfm(config, aids.poses, state) if photos else IncrementalSfm(config, aids.poses, state)
+        self._sfm = watch.stage("incremental_sfm", sfm)
+        self._dense = dense and watch.stage("dense_mapper", dense)
+        self._has_new_photos = False
+        for keyframe in recorder.file.keyframes():
+            self._share_keyframe(keyframe)
+        if state and isinstance(sfm, IncrementalSfm):
+            self._share_update(sfm.update())
+
+    def add(self, frame: Frame, wait: bool = True) -> Pose:
+        return self._pose(*self._ingest.add(frame), wait)
+
+    def run(self, frames: Iterator[Frame], live: bool) -> Generator[Pose, None, None]:
+        """Like `add` for each frame, with ingest running ahead on the other cores."""
+        if self.photos:
+            described = in_order(lambda f: (f, self._photo_ingest.describe(f)), lambda: next(frames, None), CORES + 1)
+            return (self._pose(*self._photo_ingest.add(*photo), True) for photo in described)
+        if live:
+            return (self.add(frame, wait=False) for frame in frames)
+        return (self._pose(*seen, True) for seen in read_ahead(map(self._ingest.add, frames), FRAMES_AHEAD))
+
+    def finish(self) -> tuple[SparseModel, DenseModel | None]:
+        """Adjust the map as a whole, pose every frame against it, and fuse the depth at those poses."""
+        self.save()
+        if self.photos and (self._has_new_photos or not len(self._sfm.model().keyframes)):
+            for pair in in_order(self._estimator.estimate, self._scheduler.next_request, PAIRS_AHEAD):
+                self._add_pair(pair)
+        update = self._sfm.finish()
+        fused = self._dense and self._fusing.submit(self._dense.finish, update)
+        sparse = self._sfm.model()
+        if self.photos:
+            self._recorder.set_online(sparse.trajectory)
+        self._recorder.add_update(update)
+        self.save()
+        self._fusing.wait()
+        self._recorder.wait()
+        return sparse, fused.result() if fused else None
+
+    def save(self) -> None:
+        """Start a checkpoint of all that has been posed."""
+        self._mapping.wait()
+        self._checkpoint()
+
+    def close(self) -> None:
+        self._mapping.close()
+        self._fusing.close()
+
+    def _pose(self, tracks: Tracks, keyframe: Keyframe | None, wait: bool) -> Pose:
+        if wait:
+            self._mapping.wait()
+        if self.odometry and (odom_from_cam := self.odometry.at(tracks.time)) is not None:
+            self._sfm.add_odometry(tracks.time, odom_from_cam)
+        pose = self._sfm.track(tracks)
+        if keyframe:
+            self._mapping.submit(self._map, keyframe)
+        if self._recorder.add_pose(pose):
+            self._mapping.submit(self._checkpoint)
+        if self._view:
+            self._view.show_pose(pose)
+        return pose
+
+    def _map(self, keyframe: Keyframe) -> None:
+        """Grow the map, then verify the pairs that may close a loop. Photos are paired after the last one."""
+        self._recorder.add_keyframe(keyframe)
+        self._share_keyframe(keyframe)
+        self._share_update(self._sfm.add_keyframe(keyframe))
+        self._has_new_photos = self.photos
+        while not self.photos and (request := self._scheduler.next_request()):
+            self._add_pair(self._estimator.estimate(request))
+        if self._view and self._view.show_keyframe(keyframe):
+            self._view.show_sparse(self._sfm.model())
+            if dense := self._dense:
+                self._fusing.submit(lambda view: view.show_dense(dense.snapshot()), self._view)
+
+    def _add_pair(self, pair: TwoView) -> None:
+        self._scheduler.add_result(pair)
+        if pair.outcome != Outcome.NONE_YET and (update := self._sfm.add_pair(pair)):
+            self._share_update(update)
+
+    def _share_keyframe(self, keyframe: Keyframe) -> None:
+        self._scheduler.add_keyframe(keyframe)
+        self._estimator.add_keyframe(keyframe)
+        if self._dense:
+            self._fusing.submit(self._dense.add_keyframe, keyframe)
+
+    def _share_update(self, update: MapUpdate) -> None:
+        self._scheduler.add_update(update)
+        self._estimator.add_update(update)
+        self._recorder.add_update(update)
+        if self._dense:
+            self._fusing.submit(self._dense.add_update, update)
+
+    def _checkpoint(self) -> None:
+        self._recorder.checkpoint(self._sfm.state)

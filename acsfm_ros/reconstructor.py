@@ -1,0 +1,198 @@
+"""The Python interface to the pipeline: it checks the input, owns the map file and reports the result."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import ExitStack, closing, suppress
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from .config import Config
+from .dense import DenseMapper
+from .errors import InputError, NoReconstruction
+from .geometry.camera import Camera
+from .geometry.poses import Trajectory
+from .ingest import looks_like_video
+from .ingest.photos import PHOTO_MEGAPIXELS
+from .io.anchor_files import load_anchors
+from .io.arrays import ArraySource
+from .io.map_file import MapFile
+from .io.reconstruction import Reconstruction, grid_of
+from .io.recorder import Recorder
+from .io.source import Source
+from .io.text import PathLike
+from .io.view import View
+from .pipeline import Aids, Pipeline
+from .records import Frame, Pose
+from .sfm.collection import STATE_PREFIX
+from .warm_up import warm_up
+from .workers import Stopwatch, read_ahead
+
+DECODED_AHEAD, LIVE_AHEAD = 4, 2
+
+
+class Reconstructor:
+    """Frames in, each pose out at once, and a `Reconstruction` at the end.
+
+    `mask` is 0 where images are to be ignored. `poses` and `odometry` are world from optical frame, in metres. The map
+    is kept in `map_path`, and goes on from what is there. `photos` says that the images come in no order; `run` finds
+    that out for a folder. `notify` is told when kernels must be compiled.
+    """
+
+    def __init__(
+        self,
+        camera: Camera | None = None,
+        config: Config | None = None,
+        *,
+        mask: np.ndarray | None = None,
+        poses: Trajectory | None = None,
+        odometry: Trajectory | None = None,
+        map_path: PathLike | None = None,
+        read_only: bool = False,
+        photos: bool | None = None,
+        view: View | None = None,
+        notify: Callable[[str], object] | None = None,
+    ) -> None:
+        self._config = config = config or Config()
+        if config.localize and map_path is None:
+            raise InputError("the setting localize needs map_path: the map to localise in")
+        self._aids, self._photos, self._view = Aids(mask, poses, odometry), photos, view
+        self._arrays, self._watch = ArraySource(camera), Stopwatch()
+        self._sources: list[Source] = [self._arrays]
+        self._pipeline: Pipeline | None = None
+        self._first: Pose | None = None
+        self._last: Pose | None = None
+        self._started_at: float | None = None
+        self.stopped = False
+        self._anchors = None if config.localize else load_anchors(config)
+        self._dense = DenseMapper(config) if config.dense and not config.localize else None
+        with ExitStack() as self._resources:
+            self._file = MapFile(map_path, writable=not (config.localize or read_only))
+            self._resources.callback(self._file.close)
+            if not (stored := self._file.state_names()) and not self._file.writable:
+                raise InputError(f"map {self._file.path}: nothing was saved in it")
+            self._recorder = Recorder(self._file, self._watch, keep_poses=not config.localize)
+            self._resources.callback(self._recorder.close)
+            warm_up(notify, skip=() if self._dense else ("dense",))
+            if stored:
+                self._photos = stored[0].startswith(STATE_PREFIX)
+                self._start()
+            self._resources = self._resources.pop_all()
+
+    def __enter__(self) -> "Reconstructor":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def add_frame(self, image: np.ndarray, time: float) -> np.ndarray | None:
+        """world_from_cam (4, 4) of a uint8 image, BGR or grey, taken at `time` seconds; None while it has no pose."""
+        if (frame := self._arrays.frame(image, time)) is None:
+            return None
+        pipeline = self._start()
+        self._start_clock()
+        pose = self._note(pipeline.add(frame)).world_from_cam
+        return None if pose is None else pose.copy()
+
+    def run(self, frames: Iterable[Frame], progress: Callable[[], object] = lambda: None) -> Reconstruction:
+        """Add all frames, of `io.open_source` for one, and finish. It uses the cores better than `add_frame`."""
+        source = frames if isinstance(frames, Source) else ArraySource(self._arrays.camera, frames)
+        source.camera = source.camera or self._arrays.camera
+        self._sources.append(source)
+        self._start_clock()
+        if self._photos is None and self._pipeline is None:
+            source.megapixels = self._config.work_megapixels / 4
+            self._photos = _are_photos(source.samples())
+        pipeline = self._start()
+        pipeline.odometry = pipeline.odometry or source.odometry
+        work = self._config.work_megapixels
+        source.megapixels = max(PHOTO_MEGAPIXELS, work) if pipeline.photos else work / 4  # ingest halves to below work
+        with closing(self._read(source)) as decoded, closing(pipeline.run(decoded, source.live)) as poses:
+            for pose in poses:
+                self._note(pose)
+                progress()
+        return self.finish()
+
+    def stop(self) -> None:
+        """Have `run` read no more frames, and finish with what it has. Any thread or signal handler may call this."""
+        self.stopped = True
+
+    def finish(self) -> Reconstruction:
+        """The largest map, adjusted as a whole. Raises `NoReconstruction` if there is none."""
+        pipeline = self._start()
+        started_at = self._start_clock()
+        sparse, dense = pipeline.finish()
+        processing_s = time.perf_counter() - started_at
+        self._check_overlap("poses", self._aids.poses)
+        if not len(sparse.trajectory) or not len(sparse.keyframes):
+            raise NoReconstruction(self._advice(pipeline.photos))
+        facts: dict[str, Any] = {"photos": pipeline.photos, "processing_s": round(processing_s, 3)}
+        facts["stage_s"] = {name: round(seconds, 3) for name, seconds in sorted(self._watch.seconds.items())}
+        facts["dropped"] = dict(sum((source.dropped for source in self._sources), Counter()))
+        facts["notes"] = [note for source in self._sources for note in source.notes]
+        if self.stopped:
+            facts["notes"].append("stopped on request; frames after that were not read")
+        try:
+            self._check_overlap("odometry", pipeline.odometry)
+        except InputError as error:
+            facts["notes"].append(str(error))
+        depth_maps = self._dense.depth_maps() if self._dense else []
+        if self._anchors and not sparse.metric:
+            own = [view for view in depth_maps if view.keyframe in sparse.keyframes]
+            facts["approximate_metres_per_unit"] = self._anchors.metres_per_unit(own)
+        if self._view:
+            self._view.show_result(sparse, dense)
+        return Reconstruction(sparse, self._file, self._recorder.online(), dense, grid_of(sparse, depth_maps), facts)
+
+    def close(self) -> None:
+        """Save what has been posed and end the threads. A `Reconstruction` stays usable."""
+        with self._resources, suppress(OSError):  # a full disk was reported when it was met
+            if self._pipeline and self._recorder.is_behind:
+                self._pipeline.save()
+                self._recorder.wait()
+
+    def _start(self) -> Pipeline:
+        if self._pipeline is None:
+            parts = self._dense, self._recorder, self._view, self._watch
+            self._pipeline = Pipeline(self._config, self._aids, bool(self._photos), *parts)
+            self._resources.callback(self._pipeline.close)
+        return self._pipeline
+
+    def _start_clock(self) -> float:
+        self._started_at = self._started_at or time.perf_counter()
+        return self._started_at
+
+    def _read(self, source: Source) -> Generator[Frame, None, None]:
+        frames = takewhile(lambda _: not self.stopped, self._watch.items("input", source))
+        if source.live:
+            return read_ahead(frames, LIVE_AHEAD, shed=lambda: source.dropped.update(["shed"]))
+        return read_ahead(frames, DECODED_AHEAD)
+
+    def _note(self, pose: Pose) -> Pose:
+        self._first, self._last = self._first or pose, pose
+        return pose
+
+    def _check_overlap(self, name: str, given: Trajectory | None) -> None:
+        if given and self._first and self._last:
+            first, last = self._first.time, self._last.time
+            if given.times[0] > last or given.times[-1] < first:
+                raise InputError(
+                    f"the times of the {name} ({given.times[0]:.3f} to {given.times[-1]:.3f} s) "
+                    f"miss those of the frames ({first:.3f} to {last:.3f} s): put both on one clock, in seconds"
+                )
+
+    def _advice(self, photos: bool) -> str:
+        if self._last is None:
+            return "no reconstruction: no frames were mapped"
+        if self._config.localize:
+            return "no frame was found in the map: film a place that it covers, from a similar viewpoint"
+        if photos:
+            return "no reconstruction: no two photos share enough of a scene; take them a step apart, with much overlap"
+        reason = self._last.reason or "too little texture or motion: move sideways past things with detail"
+        return f"no reconstruction from {self._last.frame + 1} frame(s): {reason}"
+
+
+def _are_photos(samples: Sequence[Frame] | None) -> bool:
+    return samples is not None and not looks_like_video(samples)

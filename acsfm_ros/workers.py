@@ -1,0 +1,121 @@
+"""The threads that the pipeline runs its stages on. Order never depends on timing, so file runs repeat exactly."""
+
+import functools
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CORES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
+
+
+class Worker:
+    """One thread that does jobs in order. `submit` waits while `backlog` are unfinished, and raises their errors."""
+
+    def __init__(self, name: str, backlog: int) -> None:
+        self._pool = ThreadPoolExecutor(1, name)
+        self._backlog = backlog
+        self._jobs: deque[Future[Any]] = deque()
+
+    def submit(self, job: Callable[..., R], *arguments: Any) -> Future[R]:
+        while self._jobs and (self._jobs[0].done() or len(self._jobs) >= self._backlog):
+            self._jobs.popleft().result()
+        self._jobs.append(future := self._pool.submit(job, *arguments))
+        return future
+
+    def wait(self) -> None:
+        while self._jobs:
+            self._jobs.popleft().result()
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+
+def in_order(job: Callable[[T], R], take: Callable[[], T | None], ahead: int) -> Iterator[R]:
+    """Results in the order taken, with `ahead` jobs under way. `take` is asked again after each result is used."""
+    with ThreadPoolExecutor(min(ahead, CORES)) as pool:
+        jobs: deque[Future[R]] = deque()
+        while True:
+            while len(jobs) < ahead and (item := take()) is not None:
+                jobs.append(pool.submit(job, item))
+            if not jobs:
+                return
+            yield jobs.popleft().result()
+
+
+def read_ahead(items: Iterable[T], ahead: int, shed: Callable[[], None] | None = None) -> Generator[T, None, None]:
+    """Iterate in another thread. With `shed`, which is told of each loss, it drops the oldest instead of waiting."""
+    ready: deque[T] = deque()
+    changed = threading.Condition()
+    ended = False
+
+    def read() -> None:
+        for item in items:
+            with changed:
+                changed.wait_for(lambda: ended or shed or len(ready) < ahead)
+                if ended:
+                    return
+                if shed and len(ready) >= ahead:
+                    ready.popleft()
+                    shed()
+                ready.append(item)
+                changed.notify()
+
+    def wake(_: object = None) -> None:
+        with changed:
+            changed.notify()
+
+    with ThreadPoolExecutor(1, "input") as pool:
+        reader = pool.submit(read)
+        reader.add_done_callback(wake)
+        try:
+            while True:
+                with changed:
+                    changed.wait_for(lambda: ready or reader.done())
+                    if not ready:
+                        return reader.result()
+                    item = ready.popleft()
+                    changed.notify()
+                yield item
+        finally:
+            ended = True
+            wake()
+
+
+class Stopwatch:
+    """Processor seconds by stage, whichever threads did the work."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+        self._lock = threading.Lock()
+
+    def stage(self, name: str, stage: T) -> T:
+        """The same object, with all its methods timed."""
+        return cast(T, _Timed(self, name, stage))
+
+    def items(self, name: str, items: Iterable[T]) -> Iterator[T]:
+        iterator = iter(items)
+        while (item := self.call(name, next, iterator, None)) is not None:
+            yield item
+
+    def call(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        start = time.thread_time()
+        try:
+            return function(*arguments)
+        finally:
+            with self._lock:
+                self.seconds[name] = self.seconds.get(name, 0) + time.thread_time() - start
+
+
+class _Timed:
+    def __init__(self, watch: Stopwatch, name: str, stage: object) -> None:
+        self._call = lambda method, *arguments: watch.call(name, getattr(stage, method), *arguments)
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return functools.partial(self._call, method)
