@@ -1,16 +1,19 @@
-"""The five nodes on a bag, read without loss and saved at its end: ros2 launch acsfm_ros bag.launch.py bag:=my_bag"""
+"""The five nodes on a bag, saved at its end: ros2 launch acsfm_ros bag.launch.py bag:=my_bag"""
 
-from launch import LaunchDescription
 from launch.actions import DeclareLaunchArgument, IncludeLaunchDescription
 from launch.launch_description_sources import PythonLaunchDescriptionSource
 from launch.substitutions import LaunchConfiguration, ThisLaunchFileDir
+
+from launch import LaunchDescription
 
 
 def generate_launch_description():
     camera = PythonLaunchDescriptionSource([ThisLaunchFileDir(), "/camera.launch.py"])
     return LaunchDescription(
         [
-            DeclareLaunchArgument("bag", description="A ROS 2 or ROS 1 bag. Its camera_info, odometry and TF are read from it too."),
+            DeclareLaunchArgument(
+                "bag", description="A ROS 2 or ROS 1 bag. Its camera_info, odometry and TF are read from it too."
+            ),
             IncludeLaunchDescription(camera, launch_arguments=[("source", LaunchConfiguration("bag"))]),
         ]
     )

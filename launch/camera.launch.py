@@ -1,12 +1,13 @@
 """The five nodes on a live camera: ros2 launch acsfm_ros camera.launch.py image:=/camera/image_raw"""
 
-from launch import LaunchDescription
 from launch.actions import DeclareLaunchArgument, OpaqueFunction
 from launch.conditions import IfCondition
 from launch.substitutions import LaunchConfiguration, PathJoinSubstitution
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 from launch_ros.substitutions import FindPackageShare
+
+from launch import LaunchDescription
 
 CONFIG = PathJoinSubstitution([FindPackageShare("acsfm_ros"), "config"])
 NODES = "frame_ingest pair_scheduler pose_estimator incremental_sfm dense_mapper"
@@ -47,5 +48,7 @@ def generate_launch_description():
         parameters=[{"use_sim_time": LaunchConfiguration("use_sim_time")}],
         condition=IfCondition(LaunchConfiguration("rviz")),
     )
-    declared = [DeclareLaunchArgument(n, default_value=value, description=text) for n, (value, text) in arguments.items()]
+    declared = [
+        DeclareLaunchArgument(n, default_value=value, description=text) for n, (value, text) in arguments.items()
+    ]
     return LaunchDescription([*declared, OpaqueFunction(function=nodes), rviz])

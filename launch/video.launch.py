@@ -1,9 +1,10 @@
-"""The five nodes on a video, read without loss and saved at its end: ros2 launch acsfm_ros video.launch.py video:=walk.mp4"""
+"""The five nodes on a video, saved at its end: ros2 launch acsfm_ros video.launch.py video:=walk.mp4"""
 
-from launch import LaunchDescription
 from launch.actions import DeclareLaunchArgument, IncludeLaunchDescription
 from launch.launch_description_sources import PythonLaunchDescriptionSource
 from launch.substitutions import LaunchConfiguration, ThisLaunchFileDir
+
+from launch import LaunchDescription
 
 
 def generate_launch_description():

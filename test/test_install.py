@@ -1,4 +1,4 @@
-"""The package as users install it: from a wheel, from a git URL and with colcon. Its libraries are this environment's."""
+"""The package as users install it: from a wheel, from a git URL and with colcon, but without its libraries."""
 
 import os
 import shutil
@@ -41,7 +41,9 @@ def assert_installed(prefix, scripts):
     assert all((prefix / "share" / "acsfm_ros" / name).is_file() for name in SHARED)
     assert (prefix / "share/ament_index/resource_index/packages/acsfm_ros").is_file()
     assert {file.name for file in scripts.iterdir()} == {"acsfm", "all_nodes", *NODES}
-    assert "reconstruct" in run(scripts / "acsfm", "-h", cwd=prefix, env=os.environ | {"PYTHONPATH": str(package.parent)})
+    assert "reconstruct" in run(
+        scripts / "acsfm", "-h", cwd=prefix, env=os.environ | {"PYTHONPATH": str(package.parent)}
+    )
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])

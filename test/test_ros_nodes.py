@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import yaml
 
-
 from acsfm_ros.geometry.poses import fit_similarity, transform
 from acsfm_ros.io.map_file import MapFile
 from acsfm_ros.io.transforms import stamp_of

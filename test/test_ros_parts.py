@@ -143,7 +143,9 @@ def test_what_numpy_serialises_is_what_rclpy_reads(ros, frame, count):
     header, points, rgb = ros.header(12.5, frame), RANDOM.random((count, 3)), RANDOM.integers(0, 256, (count, 3))
     trajectory = Trajectory(100 + np.arange(count) / 4, pose_from(rotation_of(RANDOM.normal(size=(count, 4))), points))
     path = deserialize_message(ros.messages.path_bytes(header, trajectory), Path)
-    assert path.header == header and [pose.header for pose in path.poses] == [ros.header(t, frame) for t in trajectory.times]
+    assert path.header == header and [pose.header for pose in path.poses] == [
+        ros.header(t, frame) for t in trajectory.times
+    ]
     assert np.allclose(np.reshape([ros.pose_in(pose) for pose in path.poses], (-1, 4, 4)), trajectory.world_from_cam)
 
     data = ros.messages.marker_bytes(header, "lines", Marker.LINE_LIST, points, rgb, 0.25)

@@ -8,10 +8,10 @@ import numpy as np
 from rclpy.exceptions import InvalidHandle
 from rclpy.publisher import Publisher
 
+from .background import Background
 from .journal import Journal
 from .node import FEED, StageNode
 from .protocol import DENSE, INGEST, SILENT_S, Cursor, Hello, feed_topic
-from .worker import Worker
 
 FORGET_S = 60.0
 _NO_IMAGE = np.empty((0, 0, 3), np.uint8)
@@ -36,7 +36,7 @@ class Feeds:
         self._node = node
         self._peers: dict[str, Peer] = {}
         self._seen_roles: set[str] = set()
-        self._work = Worker("feeds")
+        self._work = Background("feeds")
 
     def hear(self, epoch: str, hello: Hello) -> None:
         if peer := self._peers.get(hello.worker):

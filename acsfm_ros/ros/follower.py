@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from .background import Background, release_memory
 from .node import FEED, ClientNode
 from .protocol import Cursor, Session, Step, feed_topic
-from .worker import Worker, release_memory
 
 
 class FollowerNode(ClientNode):
@@ -13,7 +13,7 @@ class FollowerNode(ClientNode):
     def __init__(self) -> None:
         super().__init__()
         self.stage = self.new_stage()
-        self.work = Worker(self.role)
+        self.work = Background(self.role)
         self._announced = ""
         self.listen(feed_topic(self.worker), self.receive, FEED)
 

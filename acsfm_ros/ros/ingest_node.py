@@ -20,12 +20,23 @@ from ..io.images import ImageDecoder
 from ..io.settings import read_mask
 from ..io.source import Clock, halved
 from ..records import Frame, Tracks
+from .background import Background
 from .camera_topics import CameraTopics
 from .messages import header_of, image_message, stamp_ns_of
 from .node import ERROR, LATCHED, OK, WARN, ClientNode, Status
-from .protocol import FRAMES, INGEST, PROGRESS, PROGRESS_FRAMES, SILENT_S, EndOfInput, Hello, Observation, Progress, Session
+from .protocol import (
+    FRAMES,
+    INGEST,
+    PROGRESS,
+    PROGRESS_FRAMES,
+    SILENT_S,
+    EndOfInput,
+    Hello,
+    Observation,
+    Progress,
+    Session,
+)
 from .settings import path_of
-from .worker import Worker
 
 QUEUED_IMAGES = 3
 FRAMES_AHEAD, KEYFRAMES_AHEAD = 4 * PROGRESS_FRAMES, 16
@@ -78,6 +89,7 @@ class IngestNode(ClientNode):
         self._received = self._sent = 0
         self._dropped = Counter({"shed": 0, "late": 0, "damaged": 0})
         self._last_image, self._last_drawn, self._fault = -math.inf, -math.inf, ""
+        self._megapixels = settings.work_megapixels / 4  # the stage halves frames until they are below the setting
         self._decoder = ImageDecoder()
         self._frames = self.channel(FRAMES)
         self._tracks_image = self.create_publisher(Image, "acsfm/tracks_image", 2)
@@ -92,10 +104,12 @@ class IngestNode(ClientNode):
     def start(self) -> None:
         if self._source:
             self._photos = bool(samples := self._source.samples()) and not looks_like_video(samples or [])
-            self._source.megapixels = max(self.settings.work_megapixels, PHOTO_MEGAPIXELS * self._photos)
-            Worker("source").put(self._read, self._source)
+            self._source.megapixels = (
+                max(self.settings.work_megapixels, PHOTO_MEGAPIXELS) if self._photos else self._megapixels
+            )
+            Background("source").put(self._read, self._source)
         if not self._source or self._source.live:
-            Worker(self.role).put(self._take_arrivals)
+            Background(self.role).put(self._take_arrivals)
 
     def on_session(self, epoch: str, session: Session) -> None:
         with self._changed:
@@ -204,7 +218,7 @@ class IngestNode(ClientNode):
             self._fault = f"{self._topics.images.topic}: {error}"
             self._dropped["unusable"] += 1
             return None
-        self._fault, megapixels = "", self.settings.work_megapixels
+        self._fault, megapixels = "", self._megapixels
         return Frame(stamp, halved(picture.grey, megapixels), lambda: halved(picture.colour(), megapixels), camera)
 
     def _ingest(self, stream: Stream, frame: Frame, stamp_ns: int, image_frame: str, received_s: float) -> None:
@@ -224,7 +238,9 @@ class IngestNode(ClientNode):
             stream.size = keyframe.camera.size
         if self._tracks_image.get_subscription_count() and time.monotonic() - self._last_drawn > TRACKS_IMAGE_S:
             self._last_drawn = time.monotonic()
-            picture = draw_tracks(cv2.resize(frame.grey, stream.size or frame.grey.shape[::-1]), before or tracks, tracks)
+            picture = draw_tracks(
+                cv2.resize(frame.grey, stream.size or frame.grey.shape[::-1]), before or tracks, tracks
+            )
             header = header_of(self.settings.camera_frame, stamp_ns)
             self._tracks_image.publish(image_message(header, picture, "bgr8"))
 

@@ -98,7 +98,7 @@ class StageNode(Node):
     def _declare_parameters(self) -> Parameters:
         given = [name for name in self._parameter_overrides if not name.startswith(_ROS_PARAMETERS)]
         reject_unknown(given, [entry.name for entry in fields(Parameters)])
-        values = {}
+        values: dict[str, Any] = {}
         for entry in fields(Parameters):
             fixed = (self.role, entry.name) != (SFM, "output_dir")
             # `Parameters` checks the types: ROS's own check would refuse `camera_height_m:=1`.

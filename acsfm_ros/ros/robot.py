@@ -145,7 +145,12 @@ class Robot:
             self._on_odometry(pose.time, odom_from_cam)
             root_from_odom = self._tf.lookup(root, self._odom_frame, stamp)
             root_from_cam = None if root_from_odom is None else root_from_odom @ odom_from_cam
-        if pose.metric and pose.state == State.TRACKING and pose.world_from_cam is not None and root_from_cam is not None:
+        if (
+            pose.metric
+            and pose.state == State.TRACKING
+            and pose.world_from_cam is not None
+            and root_from_cam is not None
+        ):
             self._correction = root, pose.world_from_cam @ invert(root_from_cam)
             if self._odometry_ns is None:
                 self._publish_correction(stamp_ns)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from ..errors import InputError, NoReconstruction
 from ..io.reconstruction import Reconstruction
-from ..records import MapUpdate, SparseModel
+from ..records import MapUpdate
+from .background import Background
 from .feeds import Feeds
 from .mapping import Mapping
 from .protocol import DENSE, ESTIMATOR, SCHEDULER, Export, Exported
-from .worker import Worker
 
 POLL_S = 0.05
 
@@ -18,9 +18,9 @@ POLL_S = 0.05
 class Saver:
     """`save` blocks, so it has a thread of its own. It waits for another node only for as long as that is alive."""
 
-    def __init__(self, feeds: Feeds, mapper: Worker, scribe: Worker, dense: bool) -> None:
+    def __init__(self, feeds: Feeds, mapper: Background, dense: bool) -> None:
         self.exported: Exported | None = None
-        self._feeds, self._mapper, self._scribe, self._dense = feeds, mapper, scribe, dense
+        self._feeds, self._mapper, self._dense = feeds, mapper, dense
         self._number = 0
 
     def save(self, mapping: Mapping, folder: Callable[[], Path], drain: bool) -> tuple[bool, str]:
@@ -28,27 +28,20 @@ class Saver:
         try:
             if drain or mapping.photos:
                 self._drain_pairs(mapping)
-            update, sparse = self._mapper.call(lambda: self._finish(mapping)) or (None, None)
-            self._scribe.call(lambda: None)
-            if update is None or sparse is None or not len(sparse.keyframes):
+            finished = self._mapper.call(mapping.finish) if mapping.update else None
+            if not finished or not len(finished[1].trajectory):
                 raise NoReconstruction("there is no map yet: move the camera sideways, past things with texture")
-            if mapping.fault:
-                return False, mapping.fault
+            if mapping.file.fault:
+                return False, mapping.file.fault
+            update, sparse = finished
             exported = self._surface(mapping, update) if self._dense else None
             dense, grid = (exported.dense, exported.grid) if exported else (None, None)
-            result = Reconstruction(sparse, mapping.map_file, mapping.online, dense, grid)
+            result = Reconstruction(sparse, mapping.file, mapping.recorder.online(), dense, grid)
             result.save(target := folder(), overwrite=True)
         except (InputError, NoReconstruction, OSError) as error:
             return False, str(error)
         lacking = f"; no dense files, since {DENSE} does not answer" if self._dense and not exported else ""
         return True, f"saved in {target}: {', '.join(result.summary())}{lacking}"
-
-    def _finish(self, mapping: Mapping) -> tuple[MapUpdate, SparseModel] | None:
-        if mapping.update is None:
-            return None
-        update = mapping.finish()
-        mapping.checkpoint()
-        return update, mapping.sfm.model()
 
     def _drain_pairs(self, mapping: Mapping) -> None:
         self._mapper.call(mapping.journal.stop_collecting)

@@ -1,4 +1,4 @@
-"""`incremental_sfm`. Its executor poses each frame; mapping, writing and the services have threads of their own."""
+"""`incremental_sfm`. Its executor poses each frame; mapping and the services have threads of their own."""
 
 import contextlib
 import threading
@@ -16,12 +16,12 @@ from rclpy.task import Future
 from std_srvs.srv import SetBool, Trigger
 
 from ..errors import InputError
-from ..io.map_file import MapFile
 from ..io.output import MAP
 from ..records import Keyframe, Pose, State, TwoView
 from . import protocol, runs
+from .background import Background, release_memory
 from .feeds import Feeds
-from .mapping import Mapping
+from .mapping import LiveMapFile, Mapping
 from .messages import header_of, pose_message
 from .node import ERROR, LATCHED, OK, STARTING_S, WARN, StageNode, Status
 from .protocol import DENSE, ESTIMATOR, INGEST, SCHEDULER, EndOfInput, Exported, Hello, Observation, Progress, Session
@@ -29,7 +29,6 @@ from .robot import Robot
 from .saving import Saver
 from .settings import path_of
 from .sparse_topics import SparseTopics
-from .worker import Worker, release_memory
 
 CLOSING_S = 3.0
 """How long the last checkpoint may wait for the mapping: `launch` sends SIGTERM 5 s after Ctrl-C."""
@@ -44,18 +43,20 @@ class SfmNode(StageNode):
         if settings.localize and not settings.map_file:
             raise InputError("localize needs the parameter map_file: the map to localise in")
         self._root = runs.output_root(settings.output_dir)
-        self._given = MapFile(path_of(settings.map_file), not settings.localize) if settings.map_file else None
+        self._given = LiveMapFile(path_of(settings.map_file), not settings.localize) if settings.map_file else None
         self._mapping: Mapping | None = None
         self._ingest, self._progress = "", Progress()
         """The ingest node whose frames are taken, and how far they have come."""
+        if settings.localize and self._given and not self._given.state_names():
+            raise InputError(f"map {self._given.path}: nothing was saved in it")
         self._announcing = threading.Lock()
         self._paused = self._ended = self._closing = self._opening = False
         self._pose: Pose | None = None
         self._frames = self._poses = self._stamp_ns = 0
         self._latencies_s: deque[float] = deque(maxlen=100)
-        self._mapper, self._scribe, self._clerk = Worker("mapper"), Worker("scribe"), Worker("clerk")
+        self._mapper, self._clerk = Background("mapper"), Background("clerk")
         self._feeds, self._topics = Feeds(self), SparseTopics(self)
-        self._saver = Saver(self._feeds, self._mapper, self._scribe, settings.dense)
+        self._saver = Saver(self._feeds, self._mapper, settings.dense and not settings.localize)
         self._robot = Robot(self, settings, self._on_odometry)
         self._pose_publisher = self.create_publisher(PoseStamped, "acsfm/pose", 30)
         self._sessions = self.channel(protocol.SESSION, LATCHED)
@@ -76,14 +77,13 @@ class SfmNode(StageNode):
     def close(self) -> None:
         self._closing = True
         if mapping := self._mapping:
-            self._mapper.call(mapping.checkpoint, CLOSING_S)
-            self._scribe.call(lambda: self._put_away(mapping), CLOSING_S)
+            self._mapper.call(lambda: self._put_away(mapping), CLOSING_S)
 
     def status(self) -> Status:
         needed = (INGEST, SCHEDULER, ESTIMATOR, DENSE) if self.settings.dense else (INGEST, SCHEDULER, ESTIMATOR)
         absent = [role for role in needed if not self._feeds.alive(role)]
         errors = [f"{role} has stopped or cannot be reached" for role in absent if self._feeds.has_seen(role)]
-        errors += [self._mapping.fault] if self._mapping and self._mapping.fault else []
+        errors += [self._mapping.file.fault] if self._mapping and self._mapping.file.fault else []
         never = [role for role in absent if not self._feeds.has_seen(role) and self.age_s > STARTING_S]
         warnings = [f"{role} has not started" for role in never]
         if self._paused or self._ended or not (pose := self._pose):
@@ -108,7 +108,7 @@ class SfmNode(StageNode):
             "latency_ms": round(1000 * float(np.percentile(self._latencies_s or [0], 95)), 1),
             "keyframes": len(mapping.update.keyframes) if mapping and mapping.update else 0,
             "queue": self._mapper.backlog,
-            "map_file": mapping.map_file.path if mapping else "",
+            "map_file": mapping.file.path if mapping else "",
         }
 
     # The pose thread.
@@ -203,13 +203,13 @@ class SfmNode(StageNode):
             self._mapping.restart()
         else:
             resumed = runs.map_of_epoch(self._root, epoch) if epoch and not self._given else None
-            self._mapping = self._open(self._given or (MapFile(resumed) if resumed else None), hello.photos)
+            self._mapping = self._open(self._given or (LiveMapFile(resumed) if resumed else None), hello.photos)
         self._begin(hello.worker)
         self._opening = False
 
-    def _open(self, map_file: MapFile | None, photos: bool) -> Mapping:
-        map_file = map_file or MapFile(runs.free_folder(self._root) / MAP)
-        mapping = Mapping(self.settings.config, map_file, photos, self._scribe)
+    def _open(self, map_file: LiveMapFile | None, photos: bool) -> Mapping:
+        map_file = map_file or LiveMapFile(runs.free_folder(self._root) / MAP)
+        mapping = Mapping(self.settings.config, map_file, photos)
         if map_file is not self._given:
             mapping.folders[self._root] = map_file.path.parent
         self.get_logger().info(f"{'continuing' if mapping.update else 'starting'} the map {map_file.path}")
@@ -223,21 +223,20 @@ class SfmNode(StageNode):
         if not (old := self._mapping):
             return True, "there was no map"
         worker, self._ingest = self._ingest, ""
-        old.checkpoint()
-        self._scribe.call(lambda: self._put_away(old))
+        self._put_away(old)
         self._mapping = self._open(self._given if self.settings.localize else None, old.photos)
         self._begin(worker)
         self._topics.clear(header_of(self.settings.map_frame, self._stamp_ns))
-        return True, f"reset; the old map stays in {old.map_file.path}" if old.map_file.path.exists() else "reset"
-
-    # The other threads, and the services.
+        return True, f"reset; the old map stays in {old.file.path}" if old.file.path.exists() else "reset"
 
     def _put_away(self, mapping: Mapping) -> None:
         """A file of our own that never held a map would only push the next run into another folder."""
-        mapping.map_file.close()
-        if mapping.map_file is not self._given and not mapping.has_map:
+        mapping.close()
+        if mapping.file is not self._given and not mapping.has_map:
             with contextlib.suppress(OSError):
-                mapping.map_file.path.unlink()
+                mapping.file.path.unlink()
+
+    # The services, whose work the clerk does.
 
     def _export(self) -> tuple[bool, str]:
         if not (mapping := self._mapping):
@@ -247,7 +246,7 @@ class SfmNode(StageNode):
             wanted = self.get_parameter("output_dir").value
             root = self._root if wanted == self.settings.output_dir else runs.output_root(wanted)
             if root not in mapping.folders:
-                mapping.folders[root] = runs.free_folder(root, mapping.map_file.path)
+                mapping.folders[root] = runs.free_folder(root, mapping.file.path)
             return mapping.folders[root]
 
         success, message = self._saver.save(mapping, folder, drain=self._ended or self._paused)

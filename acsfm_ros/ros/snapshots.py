@@ -22,7 +22,11 @@ class Snapshot:
 
     def refresh(self, version: object, make: Callable[[], Any]) -> None:
         """Publish what `make` gives, unless that is None, if a newer version is wanted and due."""
-        if version == self._shown or time.monotonic() < self._not_before or not self._publisher.get_subscription_count():
+        if (
+            version == self._shown
+            or time.monotonic() < self._not_before
+            or not self._publisher.get_subscription_count()
+        ):
             return
         start, cpu_s = time.monotonic(), time.thread_time()
         if (message := make()) is not None:

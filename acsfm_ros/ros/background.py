@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 
-class Worker:
+class Background:
     """Runs jobs in order. An exception ends the thread, and `main` then ends the process."""
 
     def __init__(self, name: str) -> None:
