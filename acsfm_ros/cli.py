@@ -47,6 +47,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--topic", help="the image topic of a bag with several cameras")
     add("--odometry", metavar="TOPIC|FILE.tum", help="a source of scale; a bag's only odometry is used unasked")
     add("--camera-height", type=float, metavar="M", help="a source of scale: the camera's height above the floor")
+    add("--as", dest="kind", choices=["video", "photos"], help="how to treat a folder; found out if absent")
     add("--mask", type=Path, metavar="IMAGE", help="black where the image is to be ignored")
     add("--config", type=Path, metavar="FILE", help="a YAML file of settings")
     add("--view", action="store_true", help="show the map in 3D as it grows (needs Rerun)")

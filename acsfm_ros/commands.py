@@ -46,7 +46,8 @@ def reconstruct(options: Namespace) -> None:
     source = open_source(options.input, _camera(options), options.topic, topic)
     if (options.output / "colmap").resolve() in (options.input / "any").resolve().parents:
         raise InputError(f"{options.input}: the output would replace this input; choose another output folder")
-    _run(options, source, config, options.map, mask=mask, poses=poses, odometry=odometry)
+    photos = options.kind and options.kind == "photos"
+    _run(options, source, config, options.map, mask=mask, poses=poses, odometry=odometry, photos=photos)
 
 
 def export(options: Namespace) -> None:

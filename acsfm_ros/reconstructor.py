@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing, suppress
 from itertools import takewhile
 from typing import Any
@@ -14,7 +14,7 @@ from .dense import DenseMapper
 from .errors import InputError, NoReconstruction
 from .geometry.camera import Camera
 from .geometry.poses import Trajectory
-from .ingest import looks_like_video
+from .ingest import are_photos
 from .ingest.photos import PHOTO_MEGAPIXELS
 from .io.anchor_files import load_anchors
 from .io.arrays import ArraySource
@@ -104,7 +104,7 @@ class Reconstructor:
         self._start_clock()
         if self._photos is None and self._pipeline is None:
             source.megapixels = self._config.work_megapixels / 4
-            self._photos = _are_photos(source.samples())
+            self._photos = are_photos(source.samples(), source.length)
         pipeline = self._start()
         pipeline.odometry = pipeline.odometry or source.odometry
         work = self._config.work_megapixels
@@ -192,7 +192,3 @@ class Reconstructor:
             return "no reconstruction: no two photos share enough of a scene; take them a step apart, with much overlap"
         reason = self._last.reason or "too little texture or motion: move sideways past things with detail"
         return f"no reconstruction from {self._last.frame + 1} frame(s): {reason}"
-
-
-def _are_photos(samples: Sequence[Frame] | None) -> bool:
-    return samples is not None and not looks_like_video(samples)

@@ -56,9 +56,15 @@ def test_video_keeps_presentation_times_beside_a_longer_sound_track(tmp_path, na
     assert not source.notes
 
 
+def test_tags_that_are_not_utf8(tmp_path):
+    path = write_video(tmp_path / "a.mp4", IMAGES[:2], TIMES)
+    path.write_bytes(path.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert len(list(open_source(path))) == 2
+
+
 def test_large_frames_are_reduced_and_keep_their_camera(tmp_path):
     source = open_source(write_video(tmp_path / "4k.mp4", [cv2.resize(IMAGE, (3840, 2160))], [0]))
-    source.megapixels = 0.5
+    source.megapixels = 0.3
     (frame,) = source
     assert frame.camera.size == (3840, 2160)
     assert_shows(frame, cv2.resize(IMAGE, (960, 540)))

@@ -1,5 +1,6 @@
 """Stage 1: frames in, tracks and keyframes out."""
 
-from .video import FrameIngest, looks_like_video
+from .kind import are_photos
+from .video import FrameIngest
 
-__all__ = ["FrameIngest", "looks_like_video"]
+__all__ = ["FrameIngest", "are_photos"]

@@ -1,7 +1,6 @@
 """The `frame_ingest` stage for video: follow corners in every frame, and describe only keyframes."""
 
 import math
-from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -99,13 +98,3 @@ def _parallax_rad(before: np.ndarray, after: np.ndarray) -> float:
     u, _, vt = np.linalg.svd(before.T @ after)
     squared = np.square(before @ (u @ vt) - after).sum(axis=1)
     return math.sqrt(np.partition(squared, len(squared) // 2)[len(squared) // 2])
-
-
-def looks_like_video(frames: Sequence[Frame]) -> bool:
-    """Whether consecutive frames are near enough for most corners to be followed. Photos are not."""
-    if len({frame.grey.shape for frame in frames}) > 1:
-        return False
-    ingest = FrameIngest(Config())
-    ids = [ingest.add(frame)[0].ids for frame in frames]
-    kept = [np.isin(before, after).mean() for before, after in zip(ids, ids[1:]) if len(before)]
-    return not kept or bool(np.median(kept) > 0.55)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from ..errors import InputError
@@ -16,7 +17,7 @@ from .text import naming, natural_order
 
 SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
 UNREADABLE_SUFFIXES = {".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
-SAMPLES = 6
+MOST_SAMPLES = 9
 FILM_DIAGONAL_MM = math.hypot(36, 24)
 # EXIF tags
 ORIENTATION, DETAILS, FOCAL_MM, FOCAL_35_MM = 0x0112, 0x8769, 0x920A, 0xA405
@@ -40,10 +41,15 @@ class FolderSource(Source):
         self.length = len(files)
         self._decoder = ImageDecoder()
 
-    def samples(self) -> list[Frame]:
-        start = max(len(self._entries) - SAMPLES, 0) // 2
+    def samples(self) -> list[tuple[Frame, Frame]]:
+        """From start to end. Images stamped less than half a second apart are a video's."""
+        last = len(self._entries) - 1
+        if not last or np.median(np.diff([time for time, _ in self._entries])) < 0.5:
+            return []
+        starts = np.unique(np.linspace(0, last - 1, min(3 + last // 40, MOST_SAMPLES)).astype(int))
         with naming(self.name):
-            return [frame for entry in self._entries[start : start + SAMPLES] if (frame := self._read(*entry))]
+            pairs = [[self._read(*entry) for entry in self._entries[start : start + 2]] for start in starts]
+        return [(first, second) for first, second in pairs if first and second]
 
     def _frames(self) -> Iterator[Frame]:
         for time, file in self._entries:

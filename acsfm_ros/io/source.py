@@ -74,9 +74,9 @@ class Source(ABC):
         if clock.restarts:
             self.notes.append(f"time jumped back {clock.restarts} time(s); later frames were timed to follow on")
 
-    def samples(self) -> list[Frame] | None:
-        """A few consecutive frames to tell photos from video by, or None if the input is surely a video."""
-        return None
+    def samples(self) -> list[tuple[Frame, Frame]]:
+        """Pairs of neighbours to tell photos from video by; none if the input is surely a video."""
+        return []
 
     @abstractmethod
     def _frames(self) -> Iterator[Frame]:

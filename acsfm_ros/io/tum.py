@@ -47,7 +47,7 @@ def trajectory_of(times: np.ndarray, poses: np.ndarray) -> Trajectory:
 
 def read_tum(path: PathLike) -> Trajectory:
     with naming(f"trajectory {path}"):
-        rows = []
+        rows: list[list[float]] = []
         for number, line in enumerate(read_text(path, MAX_TRAJECTORY_MB).split("\n"), 1):
             cells = _cells(line.partition("#")[0])
             if not rows and re.search(r"q\w*w\b.*q\w*x\b", line.lower()):

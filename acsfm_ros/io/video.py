@@ -20,6 +20,8 @@ THREADED_MEGAPIXELS = 0.6
 CUT_SHORT_S = 0.5
 FULL_RANGE = 2  # FFmpeg's AVCOL_RANGE_JPEG
 _PLANAR_LUMA = re.compile(r"(?:yuvj?4\d\dp|gray)(?:(\d+)le)?|nv12|nv21")
+# Cameras write tags that are not UTF-8. PyAV 19 copes unasked, and no longer has the argument.
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 _TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
 
@@ -37,7 +39,7 @@ class VideoSource(Source):
     def _open(self) -> Any:
         try:
             # An absolute path is never taken for a URL.
-            return av.open(str(self._path.absolute()), metadata_errors="replace")
+            return av.open(str(self._path.absolute()), **_ANY_METADATA)
         except av.FFmpegError as error:
             with self._path.open("rb") as file:
                 if file.read(8)[4:] == b"ftyp":

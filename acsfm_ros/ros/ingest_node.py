@@ -13,8 +13,8 @@ from sensor_msgs.msg import Image
 
 from ..errors import InputError
 from ..geometry.camera import Camera
+from ..ingest import FrameIngest, are_photos
 from ..ingest.photos import PHOTO_MEGAPIXELS, PhotoIngest
-from ..ingest.video import FrameIngest, looks_like_video
 from ..io import Source, open_source
 from ..io.images import ImageDecoder
 from ..io.settings import read_mask
@@ -103,7 +103,7 @@ class IngestNode(ClientNode):
 
     def start(self) -> None:
         if self._source:
-            self._photos = bool(samples := self._source.samples()) and not looks_like_video(samples or [])
+            self._photos = are_photos(self._source.samples(), self._source.length)
             self._source.megapixels = (
                 max(self.settings.work_megapixels, PHOTO_MEGAPIXELS) if self._photos else self._megapixels
             )
