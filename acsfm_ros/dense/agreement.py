@@ -2,42 +2,68 @@
 
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from ..geometry.poses import invert
-from ..jit import F32x2, F32x3, kernel
+from ..jit import F32x2, F32x3, I32x1, kernel
 from ..records import DepthMap
 from .views import projection
 
+BEND_STRIDE = 4
 
-def agree(depth_map: DepthMap, neighbours: list[DepthMap], least: float) -> DepthMap:
-    """Keep the depths that other keyframes confirm more than they see through, moved to their common mean."""
-    votes = np.zeros((3, *depth_map.depth.shape), np.float32)
-    for other in neighbours:
-        matrix = projection(depth_map.camera, other.camera, invert(other.world_from_cam) @ depth_map.world_from_cam)
-        vote(depth_map.depth, matrix.astype(np.float32), other.depth, other.confidence, 0.012, votes)
-    support, shift, against = votes
-    keep = (support >= least) & (support + depth_map.confidence > 1.0 * against) & (depth_map.confidence > 0)
-    depth = depth_map.depth * (1 + 1.0 * shift / (support + depth_map.confidence + 1e-6))
-    return replace(depth_map, depth=np.where(keep, depth, np.float32("nan")), confidence=depth_map.confidence * keep)
+
+def bend(depth_map: DepthMap, neighbours: list[DepthMap]) -> DepthMap:
+    """Bend a map smoothly towards its neighbours: what error the poses have shifts whole regions alike."""
+    support, shift, _ = _votes(depth_map, neighbours, 0.04, BEND_STRIDE)
+    own = depth_map.confidence[::BEND_STRIDE, ::BEND_STRIDE]
+    shift, total = (cv2.GaussianBlur(own * sums, (0, 0), 4.0) for sums in (shift, support + own))
+    return replace(depth_map, depth=depth_map.depth * (1 + cv2.resize(shift / (total + 0.02), depth_map.camera.size)))
+
+
+def agree(depth_map: DepthMap, neighbours: list[DepthMap]) -> DepthMap:
+    """Keep the depths that the neighbours confirm more than they see through, moved to the mean of all who agree."""
+    support, shift, against = _votes(depth_map, neighbours, 0.012, 1)
+    own = depth_map.confidence
+    keep = (support >= 0.2) & (support + own > 1.0 * against) & (own > 0)
+    depth = depth_map.depth * (1 + shift / (support + own + 1e-6))
+    confidence = keep * own * support / (support + 2.0 * against + 0.5)
+    return replace(depth_map, depth=np.where(keep, depth, np.float32("nan")), confidence=confidence)
+
+
+def _votes(depth_map: DepthMap, neighbours: list[DepthMap], tolerance: float, stride: int) -> np.ndarray:
+    depth = np.ascontiguousarray(depth_map.depth[::stride, ::stride])
+    votes = np.zeros((3, *depth.shape), np.float32)
+    work, places = np.empty((3, depth.shape[1]), np.float32), np.empty(depth.shape[1], np.int32)
+    poses = invert(np.array([other.world_from_cam for other in neighbours]).reshape(-1, 4, 4))
+    for other, other_from_cam in zip(neighbours, poses @ depth_map.world_from_cam):
+        matrix = projection(depth_map.camera, other.camera, other_from_cam) * [stride, stride, 1, 1]
+        vote(depth, matrix.astype(np.float32), other.depth, other.confidence, tolerance, work, places, votes)
+    return votes
 
 
 @kernel
-def vote(depth: F32x2, p: F32x2, other: F32x2, confidence: F32x2, tolerance: float, votes: F32x3) -> None:
-    """Add to each pixel the other map's confidence for it, the relative shift that it asks, and that against it."""
-    height, width = other.shape
+def vote(
+    depth: F32x2, p: F32x2, other: F32x2, confidence: F32x2, tolerance: float, work: F32x2, places: I32x1, votes: F32x3
+) -> None:
+    """Add the other map's confidence for each pixel, the relative shift that it asks, and its confidence against."""
+    zero, half, one, limit = np.float32(0), np.float32(0.5), np.float32(1), np.float32(tolerance)
+    height, width = np.float32(other.shape[0]), np.float32(other.shape[1])
+    p00, p10, p20, p03, p13, p23 = p[0, 0], p[1, 0], p[2, 0], p[0, 3], p[1, 3], p[2, 3]
     for y in range(depth.shape[0]):
+        row = np.float32(y)
+        a, b, c = p[0, 1] * row + p[0, 2], p[1, 1] * row + p[1, 2], p[2, 1] * row + p[2, 2]
         for x in range(depth.shape[1]):
-            z = depth[y, x]
-            if not z > 0:
-                continue
-            there = (p[2, 0] * x + p[2, 1] * y + p[2, 2]) * z + p[2, 3]
-            u = ((p[0, 0] * x + p[0, 1] * y + p[0, 2]) * z + p[0, 3]) / there + 0.5
-            v = ((p[1, 0] * x + p[1, 1] * y + p[1, 2]) * z + p[1, 3]) / there + 0.5
-            if there > 0 and 0 <= u < width and 0 <= v < height:
-                gap, weight = other[int(v), int(u)] / there - 1, confidence[int(v), int(u)]
-                if abs(gap) < tolerance:
-                    votes[0, y, x] += weight
-                    votes[1, y, x] += weight * gap
-                elif gap > 0:
-                    votes[2, y, x] += weight
+            column, z = np.float32(np.int32(x)), depth[y, x]
+            inverse = one / ((p20 * column + c) * z + p23)
+            u, v = ((p00 * column + a) * z + p03) * inverse + half, ((p10 * column + b) * z + p13) * inverse + half
+            inside = (inverse > zero) & (u >= zero) & (u < width) & (v >= zero) & (v < height)
+            places[x] = np.int32(np.floor(v) * width + np.floor(u) if inside else zero)
+            work[0, x] = inverse if inside else np.float32(np.nan)
+        for x in range(depth.shape[1]):
+            work[1, x], work[2, x] = other.flat[np.uint32(places[x])], confidence.flat[np.uint32(places[x])]
+        for x in range(depth.shape[1]):
+            gap, weight = work[1, x] * work[0, x] - one, work[2, x]
+            votes[0, y, x] += weight if abs(gap) < limit else zero
+            votes[1, y, x] += weight * gap if abs(gap) < limit else zero
+            votes[2, y, x] += weight if gap >= limit else zero

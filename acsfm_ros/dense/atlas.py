@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..geometry.poses import invert
-from ..records import Keyframe, MapUpdate
+from ..records import MapUpdate
 from .views import View
 
 GAUGES = 4
@@ -11,22 +11,14 @@ GAUGES = 4
 
 
 class Atlas:
-    """A culled view stays only if it holds depth, and then moves with the nearest keyframe of its map."""
+    """A view that the SfM no longer poses moves with the nearest keyframe of its map."""
 
     def __init__(self) -> None:
         self.views: dict[int, View] = {}
         self._last: MapUpdate | None = None
 
-    def add(self, keyframe: Keyframe) -> None:
-        self.views.setdefault(keyframe.id, View.of(keyframe))
-
     def follow(self, update: MapUpdate) -> None:
-        """Take on an update's poses, cameras, culls and sightings."""
-        for key in update.culled.tolist():
-            if view := self.views.get(key):
-                view.culled = True
-                if view.measured is None:
-                    del self.views[key]
+        """Take on an update's poses, cameras and sightings."""
         if self._last is not None:
             self._carry(self._last, update)
         self._last = update
@@ -34,22 +26,27 @@ class Atlas:
             if view := self.views.get(key):
                 view.world_from_cam, view.map_id = pose.copy(), map_id
         for view in self.views.values():
-            view.camera = update.cameras.get(view.camera_id, view.camera)
-        sightings = update.sightings[np.argsort(update.sightings["keyframe"], kind="stable")]
+            if (camera := update.cameras.get(view.camera_id, view.camera)) is not view.camera and camera != view.camera:
+                view.set_camera(camera)
+        sightings = update.sightings[(update.sightings["depth"] > 0) & np.isfinite(update.sightings["depth"])]
+        sightings = sightings[np.argsort(sightings["keyframe"], kind="stable")]
         keys, starts = np.unique(sightings["keyframe"], return_index=True)
         for key, seen in zip(keys.tolist(), np.split(sightings, starts[1:])):
             if view := self.views.get(key):
-                view.sightings = seen.copy()
+                view.sightings, view.typical_depth = seen.copy(), float(np.median(seen["depth"]))
+
+    def measured(self, map_id: int) -> list[View]:
+        return [view for view in self.views.values() if view.sources and view.map_id == map_id >= 0]
 
     def near(self, view: View, count: int, measured: bool = False) -> list[View]:
         """The other views of its map whose place and direction are most like its own."""
         others = [
             other
             for other in self.views.values()
-            if other is not view and other.map_id == view.map_id and not (measured and other.measured is None)
+            if other is not view and other.map_id == view.map_id and (other.sources or not measured)
         ]
         poses = np.array([other.world_from_cam for other in others]).reshape(-1, 4, 4)
-        shift = np.linalg.norm(poses[:, :3, 3] - view.centre, axis=1) / np.median(view.sightings["depth"])
+        shift = np.linalg.norm(poses[:, :3, 3] - view.centre, axis=1) / view.typical_depth
         turn = np.linalg.norm(poses[:, :3, 2] - view.world_from_cam[:3, 2], axis=1)
         return [others[i] for i in np.argsort(shift + turn, kind="stable")[:count]]
 
@@ -74,8 +71,9 @@ class Atlas:
             gauges = [row_of[key] for key in view.sources if key in row_of and row_of[key] != parent]
             gauges = gauges or mates[np.argsort(distances)[: GAUGES + 1]].tolist()
             was, now = (np.linalg.norm(p[gauges, :3, 3] - p[parent, :3, 3]) for p in (before, after))
-            growth = now / was if was > 0 and now > 0 else 1.0
-            view.scale *= growth
+            growth = float(now / was) if was > 0 and now > 0 else 1.0
+            view.scale *= growth ** (1 if T("grow", 1) or abs(growth - 1) > 0.1 else 0)
+            view.typical_depth *= growth
             view.sightings["depth"] *= growth
             if row is None:
                 parent_from_cam = invert(before[parent]) @ view.world_from_cam

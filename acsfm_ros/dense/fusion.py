@@ -1,156 +1,105 @@
-"""Depth maps fused into a truncated signed distance field, and its surface.
+"""Checked depth maps fused into a cloud and a mesh: once and finely, or coarsely as the map grows."""
 
-The field lives in blocks of voxels near measured surface. Open3D's own integration weighs every pixel alike and has
-no place for a depth's origin, so a kernel fills the blocks and Open3D's voxel block grid meshes them.
-"""
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import replace
 
 import numpy as np
 
-from ..geometry.poses import invert, transform
-from ..jit import F32x2, F32x3, I32x2, I64x1, U8x2, U8x3, kernel
-from ..records import DenseModel, DepthMap, Origin
-from .views import pixel_grid
+from ..records import DenseModel, DepthMap
+from .cloud import Cloud
+from .mesh import NO_MESH, Volume
+from .views import View
 
-SIDE = 8
-"""Voxels along a block's edge."""
-DISTANCE, WEIGHT, BLUE, GREEN, RED, ANCHOR_WEIGHT, PLANE_WEIGHT = range(7)
-"""What a voxel sums, each term times its weight."""
-KEY_BITS = 21
-SHIFTS = KEY_BITS * np.arange(3)
 ORIGIN_WEIGHT = np.array([1, 0.25, 0.25], np.float32)
+"""By `Origin`: what a pixel's confidence counts for."""
+PREVIEW_CELLS = 300_000
+"""A preview with more cells than this starts again, coarser."""
+PREVIEW_STRIDE = 2
 
 
 def empty_model() -> DenseModel:
-    xyz, rgb = np.empty((0, 3), np.float32), np.empty((0, 3), np.uint8)
-    return DenseModel(xyz, xyz, rgb, np.empty(0, np.uint8), xyz, rgb, np.empty((0, 3), np.int32))
+    vectors, colours, _ = NO_MESH
+    return DenseModel(vectors, vectors, colours, np.empty(0, np.uint8), *NO_MESH)
 
 
-def _keys(blocks: np.ndarray) -> np.ndarray:
-    return (blocks.astype(np.int64) + (1 << KEY_BITS - 1)) @ (1 << SHIFTS)
+def cell_size(views: list[View]) -> float:
+    """The side of a cell of the cloud: about two pixels at the typical depth."""
+    return 1.8 * float(np.median([view.typical_depth / view.ideal.focal_px for view in views]))
 
 
-def _blocks(keys: np.ndarray) -> np.ndarray:
-    return ((keys[:, None] >> SHIFTS) % (1 << KEY_BITS) - (1 << KEY_BITS - 1)).astype(np.int32)
+def fuse(maps: list[DepthMap], cell: float, pool: Executor) -> DenseModel:
+    """The cloud, on one of the pool's threads, and meanwhile the mesh."""
+    origin, least_views = maps[0].world_from_cam[:3, 3], 1 if len(maps) < 20 else 2
+
+    def points() -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        cloud = Cloud(cell, origin)
+        for depth_map in maps:
+            cloud.add(depth_map, _weight(depth_map))
+        return cloud.points(0.7)
+
+    cloud, volume = pool.submit(points), Volume(1.4 * cell, origin)
+    for depth_map in maps if 1 else []:
+        volume.add(depth_map, _weight(depth_map))
+    mesh = volume.mesh(least_views)
+    return DenseModel(*cloud.result(), *mesh)
 
 
-class Volume:
-    """A sparse field with voxels of side `voxel`, counted from `origin` so that float32 serves far from zero."""
+class Preview:
+    """A coarse model of bounded size. It takes in only new maps, until the old ones have moved."""
 
-    def __init__(self, voxel: float, origin: np.ndarray) -> None:
-        self.voxel, self.origin = voxel, origin
-        self._slots: dict[int, int] = {}
-        self._sums = np.zeros((0, SIDE**3, 7), np.float32)
+    def __init__(self, checked: Callable[[View], DepthMap]) -> None:
+        self._checked, self._coarseness = checked, 2.0
+        self._start(1, np.zeros(3))
 
-    def __len__(self) -> int:
-        return len(self._slots)
-
-    def reserve(self, depth_map: DepthMap) -> np.ndarray:
-        """Make room for the blocks round a map's surface, and give their keys."""
-        camera, stride = depth_map.camera, 4
-        depth = depth_map.depth[1::stride, 1::stride] / self.voxel
-        known = depth > 0
-        x, y = pixel_grid(*camera.size)[:, 1::stride, 1::stride][:, known]
-        rays = np.column_stack([(x - camera.cx) / camera.fx, (y - camera.cy) / camera.fy, np.ones_like(x)])
-        points = np.concatenate([rays * (depth[known, None] + shift) for shift in (-3, 0, 3)])
-        keys = np.unique(_keys(np.floor(transform(self._grid_from_cam(depth_map), points) / SIDE)))
-        for key in keys.tolist():
-            self._slots.setdefault(key, len(self._slots))
-        return keys
-
-    def add(self, depth_map: DepthMap, keys: np.ndarray) -> None:
-        """Integrate a map into the blocks that `reserve` gave for it."""
-        if len(self) > len(self._sums):
-            grown = np.zeros((len(self) + len(self._sums) // 2, *self._sums.shape[1:]), np.float32)
-            grown[: len(self._sums)] = self._sums
-            self._sums = grown
-        matrix = depth_map.camera.matrix @ invert(self._grid_from_cam(depth_map))[:3]
-        slots = np.array([self._slots[key] for key in keys.tolist()], np.int64)
-        weight = depth_map.confidence**1.0 * ORIGIN_WEIGHT[depth_map.source]
-        integrate(
-            depth_map.depth / np.float32(self.voxel),
-            weight,
-            np.require(depth_map.source, np.uint8, "CW"),
-            np.require(depth_map.image, np.uint8, "CW"),
-            matrix.astype(np.float32),
-            _blocks(keys),
-            slots,
-            4.0,
-            0.03,
-            self._sums,
-        )
-
-    def surface(self, least_weight: float) -> DenseModel:
-        """The zero crossing, between voxels that have at least this weight."""
-        sums = self._sums[: len(self)]
-        used = np.flatnonzero((sums[..., WEIGHT] > least_weight).any(1))
-        if not len(used):
-            return empty_model()
-        import open3d as o3d
-
-        keys = np.fromiter(self._slots, np.int64)
-        grid = o3d.t.geometry.VoxelBlockGrid(("tsdf", "weight"), (o3d.core.float32,) * 2, (1, 1), 1.0, SIDE, len(used))
-        weight = sums[used, :, WEIGHT]
-        fields = [sums[used, :, DISTANCE] / np.maximum(weight, 1e-9), weight]
-        tensors = [o3d.core.Tensor.from_numpy(field.reshape(-1, SIDE, SIDE, SIDE, 1)) for field in fields]
-        grid.hashmap().insert(o3d.core.Tensor(_blocks(keys[used])), tensors)
-        mesh = grid.extract_triangle_mesh(least_weight)
-        if not len(mesh.triangle.indices):
-            return empty_model()
-        vertices, normals, triangles = (
-            t.numpy().copy() for t in (mesh.vertex.positions, mesh.vertex.normals, mesh.triangle.indices)
-        )
-        cells = np.rint(vertices).astype(np.int64)
-        order = np.argsort(keys)
-        slots = order[np.searchsorted(keys[order], _keys(cells // SIDE))]
-        at = sums[slots, cells % SIDE @ SIDE ** np.arange(3)]
-        colours = np.rint(at[:, [RED, GREEN, BLUE]] / at[:, WEIGHT, None]).astype(np.uint8)
-        shares = at[:, [WEIGHT, ANCHOR_WEIGHT, PLANE_WEIGHT]]
-        shares[:, Origin.STEREO] -= shares[:, 1:].sum(1)
-        points = (vertices * self.voxel + self.origin).astype(np.float32)
-        return DenseModel(points, normals, colours, shares.argmax(1).astype(np.uint8), points, colours, triangles)
-
-    def _grid_from_cam(self, depth_map: DepthMap) -> np.ndarray:
-        pose = depth_map.world_from_cam.copy()
-        pose[:3, 3] = (pose[:3, 3] - self.origin) / self.voxel
-        return pose
-
-
-@kernel
-def integrate(
-    depth: F32x2,
-    weights: F32x2,
-    source: U8x2,
-    image: U8x3,
-    p: F32x2,
-    blocks: I32x2,
-    slots: I64x1,
-    least: float,
-    share: float,
-    sums: F32x3,
-) -> None:
-    """Add one map. Lengths are in voxels; `p` projects the grid into the image."""
-    height, width = depth.shape
-    for b in range(len(slots)):
-        block = sums[slots[b]]
-        for i in range(SIDE**3):
-            x, y, z = (
-                blocks[b, 0] * SIDE + i % SIDE,
-                blocks[b, 1] * SIDE + i // SIDE % SIDE,
-                blocks[b, 2] * SIDE + i // SIDE**2,
-            )
-            ahead = p[2, 0] * x + p[2, 1] * y + p[2, 2] * z + p[2, 3]
-            u = (p[0, 0] * x + p[0, 1] * y + p[0, 2] * z + p[0, 3]) / ahead + 0.5
-            v = (p[1, 0] * x + p[1, 1] * y + p[1, 2] * z + p[1, 3]) / ahead + 0.5
-            if not (ahead > 0 and 0 <= u < width and 0 <= v < height):
+    def model(self, views: list[View], mesh: bool) -> DenseModel:
+        cell = self._coarseness * cell_size(views)
+        if self._is_stale(views, cell):
+            self._start(cell, views[0].centre)
+        if mesh and self._volume is None:
+            self._volume = Volume(1.4 * self._cloud.cell, self._cloud.origin)
+        for view in views:
+            if view.id in (self._meshed if mesh else self._places):
                 continue
-            row, column = int(v), int(u)
-            reach = max(least, share * ahead)
-            distance = depth[row, column] - ahead
-            if distance > -reach:
-                weight = weights[row, column]
-                block[i, DISTANCE] += weight * min(distance, reach)
-                block[i, WEIGHT] += weight
-                for c in range(3):
-                    block[i, BLUE + c] += weight * image[row, column, c]
-                if source[row, column]:
-                    block[i, RED + source[row, column]] += weight
+            depth_map = _thinned(self._checked(view))
+            if view.id not in self._places:
+                self._cloud.add(depth_map, _weight(depth_map))
+                self._places[view.id] = _place(view)
+            if len(self._cloud) > PREVIEW_CELLS:
+                self._coarseness *= 1.6
+                self._start(1, np.zeros(3))
+                return self.model(views, mesh)
+            if mesh and self._volume:
+                self._volume.add(depth_map, _weight(depth_map))
+                self._meshed.add(view.id)
+        return DenseModel(*self._cloud.points(0.5), *(self._volume.mesh(1) if mesh and self._volume else NO_MESH))
+
+    def _start(self, cell: float, origin: np.ndarray) -> None:
+        self._cloud = Cloud(cell, origin)
+        self._volume: Volume | None = None
+        self._places: dict[int, np.ndarray] = {}
+        self._meshed: set[int] = set()
+
+    def _is_stale(self, views: list[View], cell: float) -> bool:
+        moves = [np.abs(_place(view) - self._places[view.id]).max() for view in views if view.id in self._places]
+        return not moves or max(moves) > 2 * cell or not 0.67 < cell / self._cloud.cell < 1.5
+
+
+def _place(view: View) -> np.ndarray:
+    """Two points of the world that move with a view's depth."""
+    return view.centre + view.scale * np.array([[0.5, 0, 1], [-0.5, 0, 1]]) @ view.world_from_cam[:3, :3].T
+
+
+def _weight(depth_map: DepthMap) -> np.ndarray:
+    return depth_map.confidence * ORIGIN_WEIGHT.take(depth_map.source)
+
+
+def _thinned(depth_map: DepthMap) -> DepthMap:
+    layers = {
+        name: np.ascontiguousarray(getattr(depth_map, name)[::PREVIEW_STRIDE, ::PREVIEW_STRIDE])
+        for name in ("depth", "confidence", "source", "image")
+    }
+    lens = {
+        name: getattr(depth_map.camera, name) / PREVIEW_STRIDE for name in ("width", "height", "fx", "fy", "cx", "cy")
+    }
+    return replace(depth_map, camera=replace(depth_map.camera, **lens), **layers)

@@ -1,87 +1,132 @@
-"""The dense stage: stereo per keyframe, agreement between keyframes, fusion."""
+"""The dense stage: stereo per keyframe, agreement between keyframes, shape anchors, fusion."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..config import Config
 from ..records import DenseModel, DepthMap, Keyframe, MapUpdate
-from .agreement import agree
+from .agreement import agree, bend
 from .atlas import Atlas
-from .fusion import Volume, empty_model
-from .selection import select_sources
+from .fusion import Preview, cell_size, empty_model, fuse
+from .selection import is_redundant, select_sources
 from .stereo import measure
 from .views import View
 
-LEAST_POINTS = 8
-WAIT_KEYFRAMES, WAIT_S = 2, 0.5
+if TYPE_CHECKING:
+    from .anchors import ShapeAnchors
+
+LEAST_SIGHTINGS = 8
+PATIENCE = 10
+"""Keyframes after which one without parallax is left for the end."""
+CANDIDATES = 48
+"""The nearest views, among which sources are chosen and coverage is counted."""
+THREADS = 2
 
 
 class DenseMapper:
     """Keyframes and map updates in; depth maps and their fused surface out. One thread at a time may use it."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, anchors: "ShapeAnchors | None" = None) -> None:
+        self._anchors = anchors if config.anchors else None
         self._atlas = Atlas()
+        self._preview = Preview(self._checked)
         self._waiting: list[int] = []
+        self._times = (-np.inf, -np.inf)
         self._active_map = -1
+        self._final: list[DepthMap] | None = None
 
     def add_keyframe(self, keyframe: Keyframe) -> None:
         if keyframe.id not in self._atlas.views:
-            self._atlas.add(keyframe)
+            self._atlas.views[keyframe.id] = View.of(keyframe)
             self._waiting.append(keyframe.id)
+            self._times = self._times[1], keyframe.time
 
     def add_update(self, update: MapUpdate) -> list[DepthMap]:
         """Follow the map, and measure the keyframes whose turn has come. Gives their depth maps."""
-        return self._advance(update, final=False)
+        self._follow(update)
+        views, newest = self._atlas.views, self._waiting[-PATIENCE:]
+        due = [views[key] for key in self._waiting if key in views and self._is_due(views[key], update)]
+        measured = self._measure(due)
+        tried = {view.id for view in due if view.sources or view.is_spare or view.id not in newest}
+        self._waiting = [key for key in self._waiting if key in views and key not in tried]
+        return [self._checked(view) for view in measured]
 
-    def depth_maps(self) -> list[DepthMap]:
-        """Every depth map, at the current poses and scale."""
-        return [self._current(v) for v in self._atlas.views.values() if v.measured is not None and v.map_id >= 0]
-
-    def snapshot(self) -> DenseModel:
-        """A coarse surface of the active map."""
-        return self._fuse(2.5)
+    def snapshot(self, mesh: bool = True) -> DenseModel:
+        """A coarse surface of the active map, of bounded size."""
+        views = self._atlas.measured(self._active_map)
+        return self._preview.model(views, mesh) if views else empty_model()
 
     def finish(self, update: MapUpdate) -> DenseModel:
-        """The surface of the active map at the final poses."""
-        self._advance(update, final=True)
-        return self._fuse(1)
-
-    def _advance(self, update: MapUpdate, final: bool) -> list[DepthMap]:
-        self._atlas.follow(update)
-        self._active_map = update.active_map
-        views, done = self._atlas.views, []
-        self._waiting = [key for key in self._waiting if key in views]
-        for view in [views[key] for key in self._waiting]:
-            if view.map_id < 0 or len(view.points()) < LEAST_POINTS:
-                continue
-            later = update.keyframes[update.keyframes > view.id]
-            if not final and (view.is_photo or len(later) < 2):
-                continue
-            self._waiting.remove(view.id)
-            sources = select_sources(view, self._atlas.near(view, 40))
-            if sources and (found := measure(view, sources)):
-                view.sources, view.scale = [source.id for source in sources], 1.0
-                origin = np.zeros(found[0].shape, np.uint8)
-                view.measured = DepthMap(
-                    view.id, view.time, view.map_id, view.ideal, view.world_from_cam, *found, origin, view.colour()
-                )
-                done.append(view.measured)
-        return done
-
-    def _current(self, view: View) -> DepthMap:
-        assert view.measured is not None
-        depth = view.measured.depth * np.float32(view.scale)
-        return replace(view.measured, map_id=view.map_id, world_from_cam=view.world_from_cam, depth=depth)
-
-    def _fuse(self, coarseness: float) -> DenseModel:
-        maps = {m.keyframe: m for m in self.depth_maps() if m.map_id == self._active_map}
-        views = [self._atlas.views[key] for key in maps]
-        if not views:
+        """The surface of the active map at this update's poses. Mapping may go on afterwards."""
+        self._follow(update)
+        self._measure([view for view in self._atlas.views.values() if view.map_id == self._active_map])
+        if not (views := self._atlas.measured(self._active_map)):
             return empty_model()
-        agreed = [agree(maps[v.id], [maps[o.id] for o in self._atlas.near(v, 12, True)], 0.8) for v in views]
-        voxel = coarseness * 1.8 * np.median([np.median(v.sightings["depth"]) / v.ideal.focal_px for v in views])
-        volume = Volume(float(voxel), views[0].centre)
-        for depth_map, keys in zip(agreed, [volume.reserve(m) for m in agreed]):
-            volume.add(depth_map, keys)
-        return volume.surface(1.0)
+        with ThreadPoolExecutor(THREADS) as pool:
+            self._final = self._reconcile(views, pool)
+            return fuse(self._final, cell_size(views), pool)
+
+    def depth_maps(self) -> list[DepthMap]:
+        """The active map's checked depth at the current poses and scale; after `finish`, just what it fused."""
+        return self._final or [self._checked(view) for view in self._atlas.measured(self._active_map)]
+
+    def _follow(self, update: MapUpdate) -> None:
+        self._active_map, self._final = update.active_map, None
+        self._atlas.follow(update)
+        for key in update.culled.tolist():
+            if (view := self._atlas.views.get(key)) and (not view.sources or (1 and self._is_redundant(view))):
+                del self._atlas.views[key]
+
+    def _is_due(self, view: View, update: MapUpdate) -> bool:
+        """A video's keyframe waits for later ones, as long as the next is expected in time. A photo waits for all."""
+        if view.is_photo or view.map_id < 0 or not (update.keyframes > view.id).any():
+            return False
+        before, newest = self._times
+        return not 0 <= newest - view.time < 0.7 - (newest - before)
+
+    def _is_redundant(self, view: View) -> bool:
+        return _is_placed(view) and is_redundant(view, self._atlas.near(view, CANDIDATES, measured=True))
+
+    def _measure(self, views: list[View]) -> list[View]:
+        """Run stereo for those views that lack depth, add something and have parallax. Gives them."""
+        jobs = []
+        for view in views:
+            if not _is_placed(view) or (view.sources and not view.is_outdated()):
+                continue
+            view.is_spare = not view.sources and self._is_redundant(view)
+            if view.is_spare:
+                continue
+            if sources := select_sources(view, self._atlas.near(view, CANDIDATES)):
+                view.sources = [source.id for source in sources]
+                jobs.append((view, sources))
+        with ThreadPoolExecutor(THREADS) as pool:
+            run = pool.map if len(jobs) > PATIENCE or any(view.is_photo for view, _ in jobs) else map
+            for (view, _), found in zip(jobs, run(lambda job: measure(*job), jobs)):
+                view.store(*found)
+        return [view for view, _ in jobs]
+
+    def _checked(self, view: View) -> DepthMap:
+        """A view's depth where its nearest neighbours confirm it."""
+        return agree(view.depth_map(), [other.depth_map() for other in self._atlas.near(view, 4, measured=True)])
+
+    def _reconcile(self, views: list[View], pool: Executor) -> list[DepthMap]:
+        """All depth maps, bent together, completed and checked against each other."""
+        row_of = {view.id: row for row, view in enumerate(views)}
+        near = [[row_of[other.id] for other in self._atlas.near(view, 12 * 1, measured=True)][::1] for view in views]
+
+        def each(step: Callable[[DepthMap, list[DepthMap]], DepthMap], maps: list[DepthMap]) -> list[DepthMap]:
+            return list(pool.map(lambda own, rows: step(own, [maps[row] for row in rows]), maps, near))
+
+        maps = [view.depth_map() for view in views]
+        for _ in range(3):
+            maps = each(bend, maps)
+        if self._anchors:
+            maps = each(self._anchors.complete, maps)
+        return each(agree, maps)
+
+
+def _is_placed(view: View) -> bool:
+    return view.map_id >= 0 and len(view.points()) >= LEAST_SIGHTINGS

@@ -1,8 +1,9 @@
 """Matching costs of one image against several, over a family of surfaces.
 
 Surface d has inverse depth base(x, y) + d * step. A constant base sweeps planes that face the camera; an earlier
-estimate as the base makes every window follow the slant of the scene. Images are flat here, so that each loop is
-long and vectorises. Windows at the left and right edge therefore wrap round, and the caller discards them.
+estimate as the base makes every window follow the slant of the scene. The image is cut into tiles, each flattened
+with a rim of one pixel: loops are long enough to vectorise, stay in cache, and skip the surfaces that a tile cannot
+hold.
 """
 
 from typing import Annotated
@@ -10,21 +11,29 @@ from typing import Annotated
 import cv2
 import numba
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from ..jit import F32x1, F32x2, F32x3, U8x2, helper, inline, kernel
+from ..jit import Bool2, F32x1, F32x2, F32x3, U8x3, helper, inline, kernel
 from .views import pixel_grid
 
 U32x1 = Annotated[np.ndarray, numba.uint32[::1]]
 U32x3 = Annotated[np.ndarray, numba.uint32[:, :, ::1]]
 
-RADIUS = 2
-AREA = np.float32((2 * RADIUS + 1) ** 2)
-COST_SCALE = np.float32(200)
-"""A stored cost is this times one minus the correlation."""
-MID_GREY = np.float32(128)
-ZERO, ONE = np.float32(0), np.float32(1)
-BAND_PIXELS = 12_000
-"""Rows are swept in bands whose working arrays stay in the second-level cache."""
+TILE_WIDTH, TILE_HEIGHT = 32, 30
+STRIDE = TILE_WIDTH + 2
+WITH_RIM = STRIDE * (TILE_HEIGHT + 2)
+WINDOWS = 1024
+"""STRIDE * TILE_HEIGHT, rounded up to whole vectors."""
+ROOM = WITH_RIM + 16
+
+X, Y, BASE, GREY, MEAN, SPREAD = range(6)
+"""The layers of a tile. The last two are those of the 3x3 window round each pixel."""
+RIGHT, DOWN, SEEN, SUMS, SQUARES, PRODUCTS, BEST, SECOND, TOTAL, VIEWS = range(10)
+"""The rows of the working array."""
+
+WORST = 200
+"""The stored cost of no match at all; a perfect one costs 0."""
+ZERO, ONE, NINTH, MID_GREY = np.float32(0), np.float32(1), np.float32(1 / 9), np.float32(128)
 
 
 def pack(images: list[np.ndarray]) -> np.ndarray:
@@ -41,73 +50,153 @@ def pack(images: list[np.ndarray]) -> np.ndarray:
     return packed
 
 
-def sweep(
-    image: np.ndarray, sources: np.ndarray, projections: np.ndarray, base: np.ndarray, step: float, count: int,
-    noise: float, worst: float, mix: float,
-) -> np.ndarray:  # fmt: skip
-    """Costs (h, count, w) uint8 of a uint8 image against packed sources.
-
-    `projections` (v, 3, 4) take (x, y, 1, inverse depth) to homogeneous pixels of each source.
-    """
+def tiles_of(image: np.ndarray, rim: int) -> np.ndarray:
+    """(rows, columns, h, w): a view of the tiles of an image whose edge is repeated to fill them."""
     height, width = image.shape
-    grey = np.where(image > 0, image - MID_GREY, np.float32("nan"))
-    mean = cv2.sepFilter2D(grey, -1, *[np.ones(2 * RADIUS + 1) / (2 * RADIUS + 1)] * 2)
-    spread = cv2.sepFilter2D(grey * grey, -1, *[np.ones(2 * RADIUS + 1)] * 2) - AREA * mean * mean
-    layers = np.stack([*pixel_grid(width, height), base, grey, mean, spread])
-    layers = np.pad(layers, ((0, 0), (RADIUS, RADIUS), (0, 0)), "edge")
-    costs = np.empty((height, count, width), np.uint8)
-    rows = -(-height // -(-image.size // BAND_PIXELS))
-    for top in range(0, height, rows):
-        band = np.ascontiguousarray(layers[:, top : top + rows + 2 * RADIUS]).reshape(len(layers), -1)
-        out = np.empty((count, band.shape[1] - 2 * RADIUS * width), np.uint8)
-        sweep_band(
-            band,
-            width,
-            sources,
-            projections.astype(np.float32),
-            step,
-            noise,
-            worst,
-            mix,
-            np.zeros((9, band.shape[1] + 16), np.float32),
-            np.empty(band.shape[1], np.uint32),
-            out,
+    below, right = rim + -height % TILE_HEIGHT, rim + -width % TILE_WIDTH
+    padded = cv2.copyMakeBorder(image, rim, below, rim, right, cv2.BORDER_REPLICATE)
+    return sliding_window_view(padded, (TILE_HEIGHT + 2 * rim, TILE_WIDTH + 2 * rim))[::TILE_HEIGHT, ::TILE_WIDTH]
+
+
+class Reference:
+    """The uint8 image whose depth is sought, in tiles."""
+
+    def __init__(self, image: np.ndarray) -> None:
+        self.image = image
+        self._tiles = np.zeros((np.prod(tiles_of(image, 0).shape[:2]), 6, ROOM), np.float32)
+        grey = np.where(image > 0, image - MID_GREY, np.float32("nan"))
+        mean, square = (
+            cv2.sepFilter2D(a, -1, *[np.full(3, 1 / 3)] * 2, borderType=cv2.BORDER_REPLICATE)
+            for a in (grey, grey * grey)
         )
-        costs[top : top + rows] = out.reshape(count, -1, width).swapaxes(0, 1)
-    return costs
+        for layer, values in zip(
+            (X, Y, GREY, MEAN, SPREAD), (*pixel_grid(*image.shape[::-1]), grey, mean, 9 * (square - mean * mean))
+        ):
+            self._fill(layer, values)
+
+    def sweep(
+        self,
+        sources: np.ndarray,
+        projections: np.ndarray,
+        base: np.ndarray,
+        step: float,
+        count: int,
+        wanted=None,
+        noise=0.3,
+        ad=0.0,
+    ) -> np.ndarray:
+        """Costs (h, count, w) uint8 against packed sources.
+
+        `projections` (v, 3, 4) take (x, y, 1, inverse depth) to homogeneous pixels of each source. `wanted`
+        (tiles, count) says which surfaces to try; the others cost the most.
+        """
+        self._fill(BASE, base)
+        costs = np.full((self.image.shape[0], count, self.image.shape[1]), WORST, np.uint8)
+        wanted = np.ones((len(self._tiles), count), bool) if wanted is None else wanted
+        work, words = np.zeros((VIEWS + 1, ROOM), np.float32), np.empty(WITH_RIM, np.uint32)
+        k = np.array([9 * noise, ad, 1 / 10.0, 0.5, 0.8, 0.5, 1.0], np.float32)
+        sweep_tiles(self._tiles, wanted, sources, projections.astype(np.float32), step, k, work, words, costs)
+        return costs
+
+    def _fill(self, layer: int, values: np.ndarray) -> None:
+        self._tiles[:, layer, :WITH_RIM] = tiles_of(values, 1).reshape(-1, WITH_RIM)
+
+
+@kernel
+def sweep_tiles(
+    tiles: F32x3,
+    wanted: Bool2,
+    sources: U32x3,
+    projections: F32x3,
+    step: float,
+    k: F32x1,
+    work: F32x2,
+    words: U32x1,
+    costs: U8x3,
+) -> None:
+    """A pixel's cost is half the mean of its two best sources, which forgives occlusion, and half the mean of all."""
+    height, count, width = costs.shape
+    columns = -(-width // TILE_WIDTH)
+    mix, unseen, prior = k[3], k[4], k[5]
+    for t in range(len(tiles)):
+        top, left = t // columns * TILE_HEIGHT, t % columns * TILE_WIDTH
+        for d in range(count):
+            if not wanted[t, d]:
+                continue
+            for i in range(WINDOWS):
+                work[BEST, i], work[SECOND, i], work[TOTAL, i], work[VIEWS, i] = ONE, ONE, prior * unseen, prior
+            for v in range(len(sources)):
+                if _sample(tiles[t], np.float32(d * step), projections[v], sources[v], words, work):
+                    _correlate(tiles[t], k, work)
+            for i in range(WINDOWS):
+                mean = work[TOTAL, i] / work[VIEWS, i]
+                two = _lesser(work[BEST, i], mean) + _lesser(work[SECOND, i], mean)
+                words[i] = np.int32(np.float32(WORST) * (mix * np.float32(0.5) * two + (ONE - mix) * mean))
+            for y in range(min(TILE_HEIGHT, height - top)):
+                for x in range(min(TILE_WIDTH, width - left)):
+                    costs[top + y, d, np.uint64(left + x)] = words[np.uint64(y * STRIDE + x)]
 
 
 @helper
-def _sample(band: F32x2, offset: float, p: F32x2, source: np.ndarray, words: U32x1, work: F32x2) -> None:
-    """work[2] = the source as seen on one surface; NaN where it is unseen."""
-    xs, ys, base, right, down, out = band[0], band[1], band[2], work[0], work[1], work[2]
+def _sample(tile: F32x2, offset: float, p: F32x2, source: np.ndarray, words: U32x1, work: F32x2) -> bool:
+    """work[SEEN] = a source's image of one surface, NaN where it has none. False if it has none at all."""
     height, width = source.shape
     last_x, last_y, stride = np.float32(width - 1), np.float32(height - 1), np.float32(width)
     p00, p01, p02, p03 = p[0, 0], p[0, 1], p[0, 2], p[0, 3]
     p10, p11, p12, p13 = p[1, 0], p[1, 1], p[1, 2], p[1, 3]
     p20, p21, p22, p23 = p[2, 0], p[2, 1], p[2, 2], p[2, 3]
-    for i in range(len(words)):
-        x, y, w = xs[i], ys[i], base[i] + offset
+    inside = np.int32(0)
+    for i in range(WITH_RIM):
+        x, y, w = tile[X, i], tile[Y, i], tile[BASE, i] + offset
         z = p20 * x + p21 * y + p22 + p23 * w
         shrink = ONE / z if z > ZERO else ZERO
         u = _clip((p00 * x + p01 * y + p02 + p03 * w) * shrink, last_x)
         v = _clip((p10 * x + p11 * y + p12 + p13 * w) * shrink, last_y)
         column, row = np.floor(u), np.floor(v)
-        right[i], down[i], words[i] = u - column, v - row, np.int32(row * stride + column)
-    for i in range(len(words)):
+        work[RIGHT, i], work[DOWN, i], words[i] = u - column, v - row, np.int32(row * stride + column)
+        inside = np.int32(inside | ((u > ZERO) & (u < last_x) & (v > ZERO) & (v < last_y)))
+    if not inside:
+        return False
+    for i in range(WITH_RIM):
         words[i] = source.flat[words[i]]
-    for i in range(len(words)):
-        word = words[i]
+    for i in range(WITH_RIM):
+        word, right = words[i], work[RIGHT, i]
         a, b, c, d = _byte(word, 0), _byte(word, 8), _byte(word, 16), _byte(word, 24)
-        above, below = a + right[i] * (b - a), c + right[i] * (d - c)
-        value = above + down[i] * (below - above) - MID_GREY
-        out[i] = value if word else np.float32(np.nan)
+        above, below = a + right * (b - a), c + right * (d - c)
+        work[SEEN, i] = above + work[DOWN, i] * (below - above) - MID_GREY if word else np.float32(np.nan)
+    return True
+
+
+@helper
+def _correlate(tile: F32x2, k, work: F32x2) -> None:
+    """Fold one source's cost into the running ones: mostly 1 - ZNCC of 3x3 windows, and a little of |difference|."""
+    noise, ad, adc, cap = k[0], k[1], k[2], k[6]
+    for i in range(WINDOWS):
+        a, b, c = work[SEEN, i], work[SEEN, i + STRIDE], work[SEEN, i + 2 * STRIDE]
+        work[SUMS, i], work[SQUARES, i] = a + b + c, a * a + b * b + c * c
+        work[PRODUCTS, i] = a * tile[GREY, i] + b * tile[GREY, i + STRIDE] + c * tile[GREY, i + 2 * STRIDE]
+    for i in range(WINDOWS):
+        middle, total = i + STRIDE + 1, _three(work, SUMS, i)
+        spreads = (_three(work, SQUARES, i) - total * total * NINTH + noise) * (tile[SPREAD, middle] + noise)
+        mismatch = ONE - (_three(work, PRODUCTS, i) - total * tile[MEAN, middle]) / np.sqrt(spreads)
+        difference = abs(tile[GREY, middle] - work[SEEN, middle]) * adc
+        cost = (ONE - ad) * _lesser(mismatch * cap, ONE) + ad * _lesser(difference, ONE)
+        seen = ONE if mismatch == mismatch else ZERO
+        cost, best = cost if seen else ONE, work[BEST, i]
+        work[BEST, i], work[SECOND, i] = _lesser(cost, best), _lesser(cost if cost > best else best, work[SECOND, i])
+        work[TOTAL, i] += seen * cost
+        work[VIEWS, i] += seen
+
+
+@inline
+def _lesser(a: float, b: float) -> float:
+    """b if a is NaN."""
+    return a if a < b else b
 
 
 @inline
 def _clip(value: float, high: float) -> float:
-    value = value if value > ZERO else ZERO
-    return value if value < high else high
+    return _lesser(value if value > ZERO else ZERO, high)
 
 
 @inline
@@ -116,57 +205,5 @@ def _byte(word: int, shift: int) -> float:
 
 
 @inline
-def _five(values: F32x1, i: int) -> float:
-    return values[i] + values[i + 1] + values[i + 2] + values[i + 3] + values[i + 4]
-
-
-@helper
-def _correlate(band: F32x2, width: int, noise: float, worst: float, work: F32x2) -> None:
-    """Fold one source's costs into work[6:9]: the lowest, the second lowest and the sum."""
-    grey, seen, sums, squares, products = band[3], work[2], work[3], work[4], work[5]
-    count, stride = len(grey) - 2 * RADIUS * width, np.uint64(width)
-    for i in range(count):
-        s = ss = gs = ZERO
-        j = np.uint64(i)
-        for _ in range(2 * RADIUS + 1):
-            s, ss, gs = s + seen[j], ss + seen[j] * seen[j], gs + seen[j] * grey[j]
-            j += stride
-        sums[i + RADIUS], squares[i + RADIUS], products[i + RADIUS] = s, ss, gs
-    mean, spread = band[4][RADIUS * width :], band[5][RADIUS * width :]
-    best, second, total = work[6], work[7], work[8]
-    for i in range(count):
-        s = _five(sums, i)
-        both = (_five(squares, i) - s * s / AREA + noise) * (spread[i] + noise)
-        cost = ONE - (_five(products, i) - s * mean[i]) / np.sqrt(both)
-        cost = (cost if cost < ONE else ONE) if cost == cost else worst
-        low, high = (cost, best[i]) if cost < best[i] else (best[i], cost)
-        best[i], second[i] = low, high if high < second[i] else second[i]
-        total[i] += cost
-
-
-@kernel
-def sweep_band(
-    band: F32x2,
-    width: int,
-    sources: U32x3,
-    projections: F32x3,
-    step: float,
-    noise: float,
-    worst: float,
-    mix: float,
-    work: F32x2,
-    words: U32x1,
-    costs: U8x2,
-) -> None:
-    """`band` holds x, y, base, grey, and the windows' mean and spread, with RADIUS more rows on either side."""
-    best, second, total = work[6], work[7], work[8]
-    a, b = np.float32(COST_SCALE * mix / 2), np.float32(COST_SCALE * (1 - mix) / len(sources))
-    for d in range(len(costs)):
-        out = costs[d]
-        for i in range(len(out)):
-            best[i], second[i], total[i] = ONE, ONE, ZERO
-        for v in range(len(sources)):
-            _sample(band, np.float32(d * step), projections[v], sources[v], words, work)
-            _correlate(band, width, np.float32(noise * AREA), np.float32(worst), work)
-        for i in range(len(out)):
-            out[i] = np.int32(a * (best[i] + second[i]) + b * total[i])
+def _three(work: F32x2, row: int, i: int) -> float:
+    return work[row, i] + work[row, i + 1] + work[row, i + 2]

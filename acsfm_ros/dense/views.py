@@ -9,12 +9,16 @@ import numpy as np
 
 from ..geometry.camera import Camera
 from ..records import SIGHTING, DepthMap, Keyframe
+from .sightings import fit_to_points
 
 VIDEO_PIXELS = 80_000
 PHOTO_PIXELS = 400_000
 """Photos are few and sharp, and nobody waits on each."""
 WIDEST_TAN = math.tan(math.radians(58))
 """A pinhole image stretches without limit, so a fisheye's is cut this far from its axis."""
+FARTHEST = 1e4
+"""In typical depths; within the range of float16."""
+FOCAL_DRIFT = 0.03
 
 
 @functools.lru_cache(maxsize=8)
@@ -43,7 +47,8 @@ def pinhole_of(camera: Camera) -> tuple[Camera, np.ndarray | None]:
 def projection(ideal: Camera, other: Camera, other_from_cam: np.ndarray) -> np.ndarray:
     """(3, 4): takes (x, y, 1, 1/z) of one pinhole camera to (u, v, 1) * z'/z of another."""
     matrix = other.matrix @ other_from_cam[:3]
-    matrix[:, :3] = matrix[:, :3] @ np.linalg.inv(ideal.matrix)
+    matrix[:, :2] /= ideal.fx, ideal.fy
+    matrix[:, 2] -= matrix[:, :2] @ (ideal.cx, ideal.cy)
     return matrix
 
 
@@ -63,13 +68,22 @@ class View:
     """Negative until it has a pose."""
     world_from_cam: np.ndarray = field(default_factory=lambda: np.eye(4))
     sightings: np.ndarray = field(default_factory=lambda: np.empty(0, SIGHTING))
-    culled: bool = False
+    typical_depth: float = 1.0
+    """The median depth of its sightings."""
     sources: list[int] = field(default_factory=list)
-    """The keyframes that it was matched against."""
-    measured: DepthMap | None = None
-    """Its depth, as it was when measured."""
+    """The keyframes that it was matched against; none until it is measured."""
+    is_spare: bool = False
+    """Whether it was passed over because measured views already cover what it sees."""
     scale: float = 1.0
-    """How much the map round it has grown since then."""
+    """The map's length of one unit of the stored depth."""
+    ideal: Camera = field(init=False)
+    _pixels: np.ndarray | None = field(init=False)
+    _depth: np.ndarray = field(init=False)
+    _confidence: np.ndarray = field(init=False)
+    _focal_px: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.set_camera(self.camera)
 
     @classmethod
     def of(cls, keyframe: Keyframe) -> "View":
@@ -83,9 +97,9 @@ class View:
     def centre(self) -> np.ndarray:
         return self.world_from_cam[:3, 3]
 
-    @property
-    def ideal(self) -> Camera:
-        return self._pinhole()[0]
+    def set_camera(self, camera: Camera) -> None:
+        self.camera = camera
+        self.ideal, self._pixels = pinhole_of(camera.resized(*self.image.shape[1::-1]))
 
     def colour(self) -> np.ndarray:
         """The ideal camera's image; 0 where the lens does not reach."""
@@ -98,14 +112,31 @@ class View:
     def points(self) -> np.ndarray:
         """(n, 3) in the optical frame: the map's points that it sees."""
         rays = self.camera.bearings(self.sightings["pixel"])
-        ahead = (rays[:, 2] > 0.1) & (self.sightings["depth"] > 0) & np.isfinite(self.sightings["depth"])
+        ahead = rays[:, 2] > 0.1
         return rays[ahead] * (self.sightings["depth"][ahead] / rays[ahead, 2])[:, None]
 
-    def _pinhole(self) -> tuple[Camera, np.ndarray | None]:
-        return pinhole_of(self.camera.resized(*self.image.shape[1::-1]))
+    def store(self, depth: np.ndarray, confidence: np.ndarray) -> None:
+        """Keep what stereo measured, in three bytes a pixel."""
+        self.scale, self._focal_px = self.typical_depth, self.camera.focal_px
+        self._depth = np.minimum(depth / self.scale, FARTHEST).astype(np.float16)
+        self._confidence = np.rint(255 * confidence).astype(np.uint8)
+
+    def is_outdated(self) -> bool:
+        """Whether self-calibration has changed the lens too much since it was measured."""
+        return abs(self.camera.focal_px / self._focal_px - 1) > FOCAL_DRIFT
+
+    def depth_map(self) -> DepthMap:
+        """What stereo measured, unchecked, at the current pose and scale."""
+        depth, confidence = self._depth * np.full(1, self.scale, np.float32), self._confidence / np.float32(255)
+        if 1:
+            depth = fit_to_points(depth, confidence, self.ideal, self.points())
+        source = np.zeros(depth.shape, np.uint8)
+        return DepthMap(
+            self.id, self.time, self.map_id, self.ideal, self.world_from_cam, depth, confidence, source, self.colour()
+        )
 
     def _undistort(self, image: np.ndarray) -> np.ndarray:
-        if (pixels := self._pinhole()[1]) is None:
+        if (pixels := self._pixels) is None:
             return image
         inside = cv2.inRange(pixels, (-0.5, -0.5), (image.shape[1] - 0.5, image.shape[0] - 0.5))
         image = cv2.remap(image, pixels, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
