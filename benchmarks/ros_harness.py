@@ -160,8 +160,8 @@ class Probe:
 
         if self.observed is None:
             self.observed, self.progress = [], protocol.Progress()
-            self.node.create_subscription(UInt8MultiArray, protocol.FRAMES, receive, 100)
-            self.node.create_subscription(UInt8MultiArray, protocol.PROGRESS, receive, LATCHED)
+            topics = {protocol.FRAMES: 100, protocol.PROGRESS: LATCHED}
+            self.watching = [self.node.create_subscription(UInt8MultiArray, t, receive, qos) for t, qos in topics.items()]
 
     def wait(self, condition, what="", timeout_s=PATIENCE_S):
         """Until `condition` gives something true, which is returned. A node that crashes ends the wait."""
@@ -254,7 +254,7 @@ class Clip:
 class Player:
     """Publishes a clip as fast as the nodes take it: each frame waits for the one before and its mapping."""
 
-    def __init__(self, probe, clip, topic="image_raw", best_effort=False, info=True, connect=True):
+    def __init__(self, probe, clip, topic="image_raw", best_effort=False, info=True, connect=True, paced=True):
         self.probe, self.clip, self.topic = probe, clip, topic
         self.qos = qos_profile_sensor_data if best_effort else 10
         self.info = info and f"{topic.rpartition('/')[0]}/camera_info".lstrip("/")
@@ -262,6 +262,9 @@ class Player:
         probe.watch_progress()
         if connect:
             self.connect(0)
+        if not paced:  # a benchmark must not pay for the probe's copy of every keyframe
+            for subscription in probe.watching:
+                probe.node.destroy_subscription(subscription)
 
     def connect(self, index):
         """Repeat an image, stamped a little early, until ingest begins a new stream of frames with it."""

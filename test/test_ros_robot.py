@@ -1,0 +1,119 @@
+"""The nodes as part of a robot: metres, TF, the grid, stored maps, a full disk and a second host."""
+
+import json
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+from acsfm_ros.geometry.poses import invert
+from acsfm_ros.io.map_file import MapFile
+from acsfm_ros.io.transforms import stamp_of
+from acsfm_ros.synthetic import CAMERA
+
+ERROR = 2
+
+
+@pytest.fixture(scope="module")
+def robot(ros):
+    from benchmarks.robot_run import RobotRun
+
+    return RobotRun(CAMERA.resized(480, 360))
+
+
+@pytest.fixture(scope="module")
+def bag(robot, tmp_path_factory):
+    return robot.write(tmp_path_factory.mktemp("robot") / "bag")
+
+
+@pytest.fixture
+def root():
+    if os.geteuid():
+        pytest.skip("only root can make network namespaces and mounts")
+
+
+def test_a_played_bag_gives_metres_tf_and_a_grid(ros, probe, robot, bag, tmp_path):
+    probe.start("all_nodes")
+    probe.listen("tf", "pose", "map", "depth", "camera_info")
+    robot.play(probe, bag)
+    last = robot.clip.times[-1]
+    probe.wait(lambda: probe.transforms("odom") and stamp_of(probe.transforms("odom")[-1]) > last, "for map→odom")
+    corrections = probe.transforms("odom")
+    assert robot.errors_m(corrections).max() < 0.05 < np.linalg.norm(robot.odom_from_base[-1] - robot.start_from_base[-1])
+    assert probe.heard["tf"][0].transforms[0].child_frame_id == "acsfm_camera"  # nothing before the first pose
+    assert {link.header.frame_id for message in probe.heard["tf"] for link in message.transforms} == {"map"}
+
+    depth = probe.wait(lambda: probe.heard["depth"])[-1]
+    true = robot.walk.depth(robot.clip.times.tolist().index(stamp_of(depth)))
+    info = probe.wait(lambda: [info for info in probe.heard["camera_info"] if info.header == depth.header])[0]
+    assert (depth.encoding, depth.header.frame_id, depth.width) == ("32FC1", "acsfm_camera", info.width)
+    v, u = np.nonzero(np.isfinite(metres := np.frombuffer(depth.data, "f4").reshape(depth.height, -1)))
+    rays = np.column_stack([u, v, np.ones_like(u)]) @ np.linalg.inv(info.k.reshape(3, 3)).T
+    columns, rows = robot.clip.camera.project(rays).round().astype(int).clip(0, (479, 359)).T
+    assert np.median(metres[v, u] / true[rows, columns]) == pytest.approx(1, abs=0.03)
+
+    # With no more images the odometry carries the robot on, also while the mapping is busy with a save.
+    probe.send_odometry(robot.odom_from_base[-1], last + 1)
+    assert probe.call("save").success and (tmp_path / "out" / "map.yaml").is_file()
+    fresh = probe.wait(lambda: [link for link in probe.transforms("odom") if stamp_of(link) > last + 1])[0]
+    assert np.allclose(ros.pose_in(fresh), ros.pose_in(corrections[-1]), atol=0.01)
+    occupied, inside = robot.grid_shares(probe.wait(lambda: probe.heard["map"])[-1])
+    assert occupied > 0.5 and inside < 0.005
+
+    probe.send_transform("map", "odom", np.eye(4))
+    probe.said("incremental_sfm", "another node publishes map→odom")
+    count = len(probe.transforms("odom"))
+    probe.send_odometry(robot.odom_from_base[-1], last + 2)
+    assert probe.call("pause", True).success and len(probe.transforms("odom")) == count
+
+
+def test_a_source_is_read_whole_and_saved_and_then_localised_in(ros, probe, robot, bag, tmp_path):
+    node = probe.start("all_nodes", source=bag, source_speed=0, dense=False)
+    probe.wait(lambda: "saved in" in node.output(), "for the end of the source")
+    report = json.loads((tmp_path / "out" / "report.json").read_text())
+    assert report["frames"] == len(robot.clip.times) and report["posed"] >= 150 and report["metric"]
+    assert node.stop() == 0
+
+    # This robot has its odometry in TF alone, and is switched on halfway along the path.
+    stored = tmp_path / "out" / "map.acsfm"
+    before, first = stored.read_bytes(), 60
+    node = probe.start("all_nodes", map_file=stored, localize=True, dense=False)
+    probe.listen("tf")
+    probe.send_transform("base_link", "camera_optical", robot.base_from_cam)
+    robot_odometry = invert(robot.odom_from_base[first]) @ robot.odom_from_base
+    player = ros.Player(probe, robot.clip, connect=False)
+    player.before_each = lambda i: probe.send_transform("odom", "base_link", robot_odometry[i], robot.clip.times[i])
+    player.connect(first)
+    player.play(range(first, 120))
+    link = probe.wait(lambda: [link for link in probe.transforms("odom") if stamp_of(link) > robot.clip.times[119]])[-1]
+    assert np.linalg.norm((ros.pose_in(link) @ robot_odometry[119] - robot.start_from_base[119])[:3, 3]) < 0.05
+    assert node.stop() == 0 and stored.read_bytes() == before
+
+
+def test_poses_go_on_when_the_disk_is_full_and_the_map_is_saved_when_there_is_room(root, ros, probe, clip, tmp_path):
+    (disk := tmp_path / "out").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=300k", "tmpfs", disk], check=True)
+    try:
+        node = probe.start("all_nodes", dense=False)
+        probe.listen("pose")
+        player = ros.Player(probe, clip)
+        player.play(range(90))
+        assert probe.said("incremental_sfm", "the map is not being saved")["level"] == ERROR
+        assert not probe.call("save").success
+        MapFile(disk / "map.acsfm", writable=False).state()
+        subprocess.run(["mount", "-o", "remount,size=50m", disk], check=True)
+        player.play(range(90, 100))
+        probe.wait(lambda: stamp_of(probe.heard["pose"][-1]) == clip.times[99], "for the last pose")
+        assert node.stop() == 0
+        assert len(MapFile(disk / "map.acsfm", writable=False).online()) == len(probe.heard["pose"]) > 70
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_workers_on_another_host_may_be_cut_off_or_killed(root, ros, tmp_path):
+    from benchmarks import two_hosts
+
+    figures = two_hosts.run(tmp_path)
+    assert figures["posed_while_cut"] == figures["posed_while_dead"] == 1
+    assert "dense points" in figures["saved"]
