@@ -10,14 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..jit import F32x2, F64x1, F64x2, F64x3, I32x1, I64x1, helper, inline, kernel
-from .lens import CX, CY, FISHEYE, FX, FY, K1, K2, in_front, project_point
-from .rays import RHO, into_camera, pose_row, sight, step_pose, tangents
+from .lens import CX, CY, FISHEYE, FX, FY, K1, K2, in_front
+from .rays import RHO, into_camera, marks_of, pose_row, sight, step_pose, tangents, weighted_error
 from .skyline import U, row_origins, solve
 
 BEHIND_PX = 1e3
 """The error of a point behind its camera."""
 FARTHEST_RHO = 1e-7
-CONVERGED = 1e-3
+CONVERGED = 1e-4
 """A step that lowers the cost by less than this share is the last."""
 LENS_STIFFNESS = (3e2, 1e3, 3e3, 1.0, 1.0, 1.0)
 """Holds log f, k1 and k2 at their starting values while the motion cannot show them. The rest pads the block."""
@@ -51,7 +51,7 @@ def adjust(
 ) -> Adjusted:
     """Adjust the `free` ones of the poses (k, 4, 4), all rays (n, 7), and the free ones of the lenses (l, 13).
 
-    Observation i says that pose views[i] sees ray points[i] at pixels[i]; `points` must not decrease. `scale_px` is
+    Observation i says that pose views[i] sees ray points[i] at pixels[i] (or marks: see `marks_of`); `points` must not decrease. `scale_px` is
     Cauchy's s, for all views or for each. `depth_prior` (n, 2) holds rho0 and w. Damping holds the gauge, so no pose
     need be fixed. The solver is fastest when poses that share points have nearby indices.
     """
@@ -65,7 +65,7 @@ def adjust(
         np.full(len(poses), scale_px, np.float64),
         np.zeros((len(rays), 2)) if depth_prior is None else np.ascontiguousarray(depth_prior, np.float64),
         np.concatenate([[0], np.cumsum(np.bincount(points, minlength=len(rays)))]),
-        np.ascontiguousarray(views, np.int32), np.ascontiguousarray(pixels, np.float32),
+        np.ascontiguousarray(views, np.int32), marks_of(pixels),
         iterations, errors, parallax,
     )  # fmt: skip
     return Adjusted(poses, rays, lenses, errors, parallax)
@@ -97,8 +97,8 @@ def _cost(
             x, y, z, _, _, _ = sight(poses, view, rays, point)
             squared = BEHIND_PX**2
             if in_front(lens, x, y, z):
-                seen = project_point(lens, x, y, z)
-                squared = min((seen[0] - pixels[i, 0]) ** 2 + (seen[1] - pixels[i, 1]) ** 2, squared)
+                error = weighted_error(lens, x, y, z, pixels, i)
+                squared = min(error[0] ** 2 + error[1] ** 2, squared)
             errors[i] = math.sqrt(squared)
             cost += scales[view] ** 2 * math.log(1 + squared / scales[view] ** 2)
     return cost
@@ -136,8 +136,7 @@ def _linearise(
             x, y, z, bx, by, bz = sight(poses, view, rays, point)
             if not in_front(lens, x, y, z):
                 continue
-            u, v, ux, uy, uz, vx, vy, vz = project_point(lens, x, y, z)
-            du, dv = pixels[i, 0] - u, pixels[i, 1] - v
+            du, dv, ux, uy, uz, vx, vy, vz = weighted_error(lens, x, y, z, pixels, i)
             w = 1 / (1 + (du * du + dv * dv) / scales[view] ** 2)
             e, f = into_camera(poses, view, t[0], t[1], t[2]), into_camera(poses, view, t[3], t[4], t[5])
             a0, a1, a2 = (
@@ -161,7 +160,8 @@ def _linearise(
             if lens_block >= 0:
                 r2 = (x * x + y * y) / (z * z) if lens[FISHEYE] == 0 else math.atan2(math.sqrt(x * x + y * y), z) ** 2
                 gain = r2 / (1 + r2 * (lens[K1] + r2 * lens[K2]))
-                for r, offset in enumerate((u - lens[CX], v - lens[CY])):
+                u, v = pixels[i, 0] - lens[CX], pixels[i, 1] - lens[CY]
+                for r, offset in enumerate((pixels[i, 2] * u + pixels[i, 3] * v - du, pixels[i, 4] * v - dv)):
                     of_lens[r, 0], of_lens[r, 1], of_lens[r, 2] = offset, offset * gain, offset * gain * r2
                 if pose_block >= 0:
                     _add_outer(matrix, origins, lens_block, pose_block, of_lens, of_pose, w)

@@ -26,7 +26,8 @@ _WINDOW = np.exp(-(_ACROSS**2 + _DOWN**2) / (2 * 4.0**2)) * (np.maximum(abs(_ACR
 _WINDOW = (_WINDOW / _WINDOW.sum()).astype(np.float32)
 _UNWINDOW = np.where(_WINDOW > 0, 1 / np.maximum(_WINDOW, 1e-9), 0).astype(np.float32)
 SHAPE_STIFFNESS = 0.5
-"""Damps a change of the warp's shape against a shift, for patches that do not show it."""
+"""Holds the warp's shape near its starting value, against what an average patch shows of it."""
+MOST_STEPS = 8
 F = np.float32
 
 
@@ -86,12 +87,8 @@ def _moments(patch: F32x1, other: F32x1) -> tuple[np.float32, np.float32, np.flo
 
 
 @helper
-def align(image: Packed, template: F32x1, warp: F64x1, reshape: bool, tolerance_px: float, work: F32x2) -> float:
-    """Move the warp, and change its shape if asked to, until the image under it fits the template.
-
-    Gives their normalised correlation, or 0 if the warp left the image or did not settle.
-    """
-    gx, gy, patch = work[3], work[4], work[5]
+def _gradients(template: F32x1, gx: F32x1, gy: F32x1) -> tuple[np.float32, ...]:
+    """Fill in the windowed gradients. Gives the structure tensor, then the Hessian's diagonal for the warp's shape."""
     mean, variance, _ = _moments(template, template)
     sx = sy = tx = ty = F(0)
     for i in range(SIDE, AREA - SIDE):
@@ -106,10 +103,23 @@ def align(image: Packed, template: F32x1, warp: F64x1, reshape: bool, tolerance_
         uu, vv, ii, jj = gx[i] * u, gy[i] * v, _ACROSS[i] * _ACROSS[i], _DOWN[i] * _DOWN[i]
         xx, xy, yy = xx + uu, xy + gx[i] * v, yy + vv
         ha, hb, hc, hd = ha + uu * ii, hb + uu * jj, hc + vv * ii, hd + vv * jj
+    return xx, xy, yy, ha, hb, hc, hd
+
+
+@helper
+def align(image: Packed, template: F32x1, warp: F64x1, reshape: bool, tolerance_px: float, work: F32x2) -> float:
+    """Move the warp, and change its shape if asked to, until the image under it fits the template.
+
+    Gives their normalised correlation, or 0 if the warp left the image or did not settle.
+    """
+    gx, gy, patch = work[3], work[4], work[5]
+    mean, variance, _ = _moments(template, template)
+    xx, xy, yy, ha, hb, hc, hd = _gradients(template, gx, gy)
     damping = 1e-3 * (xx + yy) + 1e-3
     hx, hy, stiff = xx + damping, yy + damping, SHAPE_STIFFNESS * 0.25 * (ha + hb + hc + hd) + 1e-3
     inverse = 1 / (hx * hy - xy * xy)
-    for _ in range(12):
+    ta = tb = tc = td = change = score = 0.0
+    for _ in range(MOST_STEPS):
         sample(image, warp, patch, work)
         level, spread, covariance = _moments(patch, template)
         gain = F(math.sqrt(variance / spread))
@@ -128,15 +138,18 @@ def align(image: Packed, template: F32x1, warp: F64x1, reshape: bool, tolerance_
                 rest = patch[i] * _WINDOW[i] - F(dx) * gx[i] - F(dy) * gy[i]
                 u, v = gx[i] * rest * _UNWINDOW[i], gy[i] * rest * _UNWINDOW[i]
                 ea, eb, ec, ed = ea + u * _ACROSS[i], eb + u * _DOWN[i], ec + v * _ACROSS[i], ed + v * _DOWN[i]
-            da, db, dc, dd = ea / (ha + stiff), eb / (hb + stiff), ec / (hc + stiff), ed / (hd + stiff)
+            da, db = (ea - stiff * ta) / (ha + stiff), (eb - stiff * tb) / (hb + stiff)
+            dc, dd = (ec - stiff * tc) / (hc + stiff), (ed - stiff * td) / (hd + stiff)
+            ta, tb, tc, td = ta + da, tb + db, tc + dc, td + dd
             warp[2], warp[3] = a - a * da - b * dc, b - a * db - b * dd
             warp[4], warp[5] = c - c * da - d * dc, d - c * db - d * dd
             change += 4 * (da * da + db * db + dc * dc + dd * dd)
         if not (0 <= warp[0] < image.shape[1] and 0 <= warp[1] < image.shape[0]):
             return 0.0
+        score = covariance / math.sqrt(variance * spread)
         if change < tolerance_px * tolerance_px:
-            return covariance / math.sqrt(variance * spread)
-    return 0.0
+            break
+    return score if change < 16 * tolerance_px * tolerance_px else 0.0
 
 
 @inline
@@ -180,3 +193,25 @@ def find(image: Packed, patches: U8x2, warps: F64x2) -> np.ndarray:
             score = align(image, template, warps[n], True, 0.05, work)
             scores[n] = score if is_inside(image, warps[n]) else 0.0
     return scores
+
+
+@kernel
+def certainty(image: Packed, pixels: F32x2, noise: float, change: float) -> np.ndarray:
+    """Weights (n, 3) that whiten the error of a position found by alignment: the entries a, b, c of [[a, b], [0, c]].
+
+    The error's covariance is I + (noise + change * variance) H^-1 for the patch's structure tensor H: a strong corner
+    has the identity, an edge counts only across itself, and a faint patch counts little.
+    """
+    weights, work, warp = np.empty((len(pixels), 3), np.float32), workspace(), np.empty(6)
+    patch = work[5]
+    for n in range(len(pixels)):
+        set_warp(warp, float(pixels[n, 0]), float(pixels[n, 1]), 1.0, 0.0, 0.0, 1.0)
+        sample(image, warp, patch, work)
+        _, variance, _ = _moments(patch, patch)
+        xx, xy, yy, _, _, _, _ = _gradients(patch, work[3], work[4])
+        xx, yy = xx + 1e-2, yy + 1e-2
+        gain = (noise + change * variance) / (xx * yy - xy * xy)
+        uu, uv, vv = 1 + gain * yy, -gain * xy, 1 + gain * xx
+        a = math.sqrt(vv / (uu * vv - uv * uv))
+        weights[n, 0], weights[n, 1], weights[n, 2] = a, -a * uv / vv, 1 / math.sqrt(vv)
+    return weights

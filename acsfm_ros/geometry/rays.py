@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from ..jit import F64x2, F64x3, helper, inline
+from ..jit import F32x2, F64x1, F64x2, F64x3, helper, inline
+from .lens import project_point
 from .poses import scale_of
 
 RHO = 6
@@ -19,6 +20,16 @@ def rays_to(points: np.ndarray, origins: np.ndarray) -> np.ndarray:
     """Rays (n, 7) from origins (n, 3), best the centre of a camera that sees each, to points (n, 3)."""
     rho = 1 / np.linalg.norm(points - origins, axis=1, keepdims=True)
     return np.hstack([np.broadcast_to(origins, points.shape), (points - origins) * rho, rho])
+
+
+def marks_of(pixels: np.ndarray) -> np.ndarray:
+    """Marks (n, 5) float32: a pixel, then a, b, c of the matrix [[a, b], [0, c]] that whitens its error.
+
+    Bare pixels (n, 2) get the identity.
+    """
+    if pixels.shape[1] == 2:
+        pixels = np.hstack([pixels, np.broadcast_to([1, 0, 1], (len(pixels), 3))])
+    return np.ascontiguousarray(pixels, np.float32)
 
 
 def positions(rays: np.ndarray) -> np.ndarray:
@@ -55,6 +66,16 @@ def sight(poses: F64x3, view: int, rays: F64x2, point: int) -> tuple[float, floa
     dx, dy, dz = into_camera(poses, view, rays[point, 3], rays[point, 4], rays[point, 5])
     rho = rays[point, RHO]
     return dx + rho * bx, dy + rho * by, dz + rho * bz, bx, by, bz
+
+
+@inline
+def weighted_error(
+    lens: F64x1, x: float, y: float, z: float, marks: F32x2, i: int
+) -> tuple[float, float, float, float, float, float, float, float]:
+    """Mark i less the projection of (x, y, z), then the projection's two gradients, all whitened by the mark."""
+    u, v, ux, uy, uz, vx, vy, vz = project_point(lens, x, y, z)
+    du, dv, a, b, c = marks[i, 0] - u, marks[i, 1] - v, marks[i, 2], marks[i, 3], marks[i, 4]
+    return a * du + b * dv, c * dv, a * ux + b * vx, a * uy + b * vy, a * uz + b * vz, c * vx, c * vy, c * vz
 
 
 @inline

@@ -12,9 +12,9 @@ import numpy as np
 from ..acransac import adaptive_threshold, estimate_absolute_pose
 from ..geometry.bundle import BEHIND_PX, FARTHEST_RHO
 from ..geometry.camera import Camera
-from ..geometry.lens import in_front, project_point
+from ..geometry.lens import in_front
 from ..geometry.poses import invert
-from ..geometry.rays import RHO, pose_row, positions, sight, step_pose
+from ..geometry.rays import RHO, marks_of, pose_row, positions, sight, step_pose, weighted_error
 from ..geometry.skyline import row_origins, solve
 from ..jit import F32x2, F64x1, F64x2, F64x3, kernel
 from .map import MEASURED_PX
@@ -47,7 +47,7 @@ def refine_pose(
 ) -> Located | None:
     """The pose nearest to `start`, if it is meaningful. With no iterations the pose is held and only judged."""
     pose, rays, errors = start[None].copy(), np.array(rays, order="C"), np.empty(len(rays))
-    _refine(camera.lens, pose, rays, stiffness, np.ascontiguousarray(pixels, np.float32), iterations, errors)
+    _refine(camera.lens, pose, rays, stiffness, marks_of(pixels), iterations, errors)
     threshold_px, log10_nfa = adaptive_threshold(errors, area_px2=math.pi * flow_window_px(camera) ** 2, sample_size=3)
     located = Located(pose[0], rays[:, RHO], errors, threshold_px, log10_nfa)
     return located if log10_nfa < 0 and np.count_nonzero(located.inliers) >= FEWEST_INLIERS else None
@@ -70,7 +70,7 @@ def locate(
     if is_doubtful(located, camera):
         measured = stiffness * rays[:, RHO] ** 2 > MEASURED_PX**2
         fit = estimate_absolute_pose(
-            pixels[measured], positions(rays[measured]), camera, max_iterations=200, hold_focal=True
+            pixels[measured, :2], positions(rays[measured]), camera, max_iterations=200, hold_focal=True
         )
         if fit:
             return best_of([located, refine_pose(camera, invert(fit.cam_from_world), rays, stiffness, pixels)])
@@ -94,13 +94,8 @@ def _refine(
             x, y, z, bx, by, bz = sight(pose, 0, rays, i)
             errors[i], rho = BEHIND_PX, rays[i, RHO]
             if in_front(lens, x, y, z):
-                u, v, ux, uy, uz, vx, vy, vz = project_point(lens, x, y, z)
-                du, dv, ju, jv = (
-                    pixels[i, 0] - u,
-                    pixels[i, 1] - v,
-                    ux * bx + uy * by + uz * bz,
-                    vx * bx + vy * by + vz * bz,
-                )
+                du, dv, ux, uy, uz, vx, vy, vz = weighted_error(lens, x, y, z, pixels, i)
+                ju, jv = ux * bx + uy * by + uz * bz, vx * bx + vy * by + vz * bz
                 inverse = 1 / (ju * ju + jv * jv + stiffness[i])
                 wanted = rho + (ju * du + jv * dv + stiffness[i] * (known[i] - rho)) * inverse
                 rays[i, RHO] = max(wanted, 1e-2 * known[i], FARTHEST_RHO)

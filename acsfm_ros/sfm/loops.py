@@ -53,7 +53,7 @@ def find_tie(world: Map, pair: TwoView, images: dict[int, Packed]) -> Tie | None
     pose, same = located.world_from_cam, located.inliers & (ours >= 0)
     if same.sum() < FEWEST_MATCHES:
         return None
-    rays[:, RHO], own = located.rho, world.points["ray"][ours]
+    rays[:, RHO], own = located.rho, np.where(ours[:, None] >= 0, world.points["ray"][ours], rays)
     ratios = _distances(pose, rays) / _distances(world.poses[moved], own)
     both = same & world.is_measured(theirs) & world.is_measured(ours)
     if both.sum() < FEWEST_MATCHES // 2 and world.keyframes["started"][[held, moved]].all() and not same_map:

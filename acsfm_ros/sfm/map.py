@@ -81,7 +81,7 @@ class Map:
         self.frozen = 0
         """So many of the first keyframes never move."""
         self._keyframes = np.zeros(0, KEYFRAME)
-        self._seen, self._pixels = np.zeros((0, slots), np.int32), np.zeros((0, slots, 2), np.float32)
+        self._seen, self._pixels = np.zeros((0, slots), np.int32), np.zeros((0, slots, 5), np.float32)
 
     @property
     def keyframes(self) -> np.ndarray:
@@ -222,7 +222,7 @@ def _gather(
         count += views[point]
         ends[point + 1] = count
     index, rows, slots = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.int64)
-    found = np.empty((count, 2), np.float32)
+    found = np.empty((count, 5), np.float32)
     for i in range(len(points)):
         for at in range(ends[points[i] + 1] - views[points[i]], ends[points[i] + 1]):
             index[at] = i
@@ -234,5 +234,7 @@ def _gather(
             if ends[key]:
                 ends[key], count = ends[key] - 1, count - 1
                 at = ends[key]
-                rows[at], slots[at], found[at, 0], found[at, 1] = row, slot, pixels[row, slot, 0], pixels[row, slot, 1]
+                rows[at], slots[at] = row, slot
+                for c in range(5):
+                    found[at, c] = pixels[row, slot, c]
     return index, rows, slots, found

@@ -10,11 +10,12 @@ from ..records import Keyframe
 from .frames import Frames
 from .locate import FEWEST_INLIERS, Located, best_of, is_doubtful, locate, refine_pose
 from .map import Map
-from .refind import refind
+from .refind import mark, refind
 from .refine import measure_distance, refine
 from .start import FEWEST_SHARED, poses_from_pair, try_to_start
 from .tracker import common
 
+COVIS = 6
 WINDOW = 6
 """Keyframes that local bundle adjustment moves."""
 TWIN_SHIFT, TWIN_ANGLE_RAD = 0.02, 0.1
@@ -32,7 +33,8 @@ class Mapper:
         """Gives the rows that were adjusted."""
         world = self.world
         world.cameras.setdefault(keyframe.camera_id, keyframe.camera)
-        row = world.add_keyframe(keyframe.pixels)
+        image = pack(smooth(cv2.cvtColor(keyframe.image, cv2.COLOR_BGR2GRAY)))
+        row = world.add_keyframe(mark(image, keyframe.pixels))
         before = (
             self.frames.track_ids.get(world.keyframes["id"][row], keyframe.track_ids[:0])
             if row
@@ -41,8 +43,7 @@ class Mapper:
         for name, value in (("id", keyframe.id), ("time", keyframe.time), ("camera", keyframe.camera_id)):
             world.keyframes[name][row] = value
         self.frames.track_ids[keyframe.id] = keyframe.track_ids
-        image = pack(smooth(cv2.cvtColor(keyframe.image, cv2.COLOR_BGR2GRAY)))
-        self.images = {key: self.images[key] for key in list(self.images)[-WINDOW:]} | {keyframe.id: image}
+        self.images = {key: self.images[key] for key in list(self.images)[-1000:]} | {keyframe.id: image}
         theirs, slots = common(before, keyframe.track_ids)
         world.observe(row, slots, world.seen[row - 1, theirs])
         self._place(row)
@@ -102,7 +103,9 @@ class Mapper:
         if not world.keyframes["started"][row]:
             return rows if try_to_start(world, self.frames) else rows[:0]
         refind(world, row, image)
-        refine(world, rows[-WINDOW:], 3)
+        shared = world.shared_with(row)
+        shared[rows[-WINDOW:]] = 0
+        refine(world, np.union1d(rows[-WINDOW:], np.argsort(-shared)[: min(COVIS, np.count_nonzero(shared))]), 3)
         measure_distance(world, row)
         if not world.camera_of(row).calibrated and len(rows) >= 1.4 * self._calibrated_at and self._calibrated_at < 150:
             self._calibrated_at = len(rows)

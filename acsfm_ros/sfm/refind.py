@@ -5,18 +5,27 @@ import math
 import numpy as np
 
 from ..geometry.lens import in_front, project_point
-from ..geometry.patches import MARGIN_PX, Packed, find
+from ..geometry.patches import MARGIN_PX, Packed, certainty, find
 from ..geometry.rays import into_camera, sight
 from ..jit import F32x3, F64x1, F64x2, F64x3, kernel
 from .map import Map
 
-NEIGHBOURS = 16
+CELL = 0.4
+NEIGHBOURS = 40
 SAME_PATCH = 0.9
-REACH_PX = 5.0
+REACH_PX = 8.0
 """Alignment converges from no farther."""
-LEAST_COSINE = 0.8
+LEAST_COSINE = 0.6
 """Of the angle between the ray that a point was born on and the one that sees it now."""
-MOST_SCALE = 1.6
+MOST_SCALE = 2.0
+
+
+NOISE, CHANGE = 4.0, 0.01
+
+
+def mark(image: Packed, pixels: np.ndarray) -> np.ndarray:
+    pixels = np.array(pixels, np.float32)
+    return np.hstack([pixels, certainty(image, pixels, NOISE, CHANGE)])
 
 
 def overlapping(world: Map, row: int) -> np.ndarray:
@@ -36,7 +45,7 @@ def search(
     points = points[world.is_measured(points)]
     points = points[np.argsort(-world.points["parallax_px"][points], kind="stable")]
     camera = world.camera_of(row)
-    cell_px = 0.7 * math.sqrt(camera.width * camera.height / max(most, 1))
+    cell_px = CELL * math.sqrt(camera.width * camera.height / max(most, 1))
     rays, axes = world.points["ray"][points], world.points["axes"][points]
     chosen, warps = _predict(camera.lens, pose[None].copy(), rays, axes, *camera.size, cell_px)
     points, expected = points[chosen], warps[:, :2].copy()
@@ -53,7 +62,7 @@ def refind(world: Map, row: int, image: Packed) -> None:
     slots = features + np.flatnonzero(world.seen[row, features:] < 0)
     points, pixels, found = search(world, row, world.poses[row], image, points, len(slots))
     found = np.flatnonzero(found)[: len(slots)]
-    world.pixels[row, slots[: len(found)]] = pixels[found]
+    world.pixels[row, slots[: len(found)]] = mark(image, pixels[found])
     world.observe(row, slots[: len(found)], points[found])
 
 

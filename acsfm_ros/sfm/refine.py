@@ -6,7 +6,8 @@ from ..geometry.bundle import adjust
 from ..geometry.rays import RHO, seen_from
 from .map import DEPTH_PRIOR_PX, MEASURED_PX, Map
 
-LOSS_SHARE = 0.4
+PATIENCE = 2.5
+LOSS_SHARE = 0.7
 """Cauchy's scale, as a share of the a contrario threshold."""
 
 
@@ -43,7 +44,7 @@ def refine(world: Map, rows: np.ndarray, iterations: int, move: bool = True, cal
     world.points["prior_rho"][points] = np.where(result.parallax_px > MEASURED_PX, result.rays[:, RHO], prior_rho)
     for i in np.flatnonzero(free_lenses):
         world.cameras[ids[i]] = cameras[i].with_lens(result.lenses[i])
-    wrong = (result.errors_px > thresholds_px[seen.rows]) & (seen.rows >= world.frozen)
+    wrong = (result.errors_px > PATIENCE * thresholds_px[seen.rows]) & (seen.rows >= world.frozen)
     world.observe(seen.rows[wrong], seen.slots[wrong], -1)
     world.points["parallax_px"][points[world.views[points] < 2]] = 0
 

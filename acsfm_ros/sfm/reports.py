@@ -18,7 +18,7 @@ def sightings_of(world: Map, rows: np.ndarray) -> np.ndarray:
     which, slots, points = rows[which[solid]], slots[solid], points[solid]
     sightings = np.empty(len(points), SIGHTING)
     sightings["keyframe"], sightings["point"] = world.keyframes["id"][which], points
-    sightings["pixel"] = world.pixels[which, slots]
+    sightings["pixel"] = world.pixels[which, slots, :2]
     offsets = positions(world.points["ray"][points]) - world.poses[which, :3, 3]
     sightings["depth"] = np.einsum("ni,ni->n", offsets, world.poses[which, :3, 2])
     return sightings[sightings["depth"] > 0]

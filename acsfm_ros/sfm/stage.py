@@ -18,6 +18,8 @@ from .refine import refine
 from .reports import covisible_with, sightings_of
 from .tracker import Snapshot, snapshot_of
 
+from .refind import refind
+FINAL = False
 ADVICE = {
     State.INITIALISING: "no parallax yet: move sideways",
     State.TRACKING: "",
@@ -94,6 +96,8 @@ class IncrementalSfm:
         self._catch_up()
         world, rows = self._world, self._largest()
         if len(rows) and self._frames.track_ids:
+            for row in rows if FINAL else ():
+                refind(world, row, self._mapper.images[world.keyframes["id"][row]])
             refine(world, rows[rows >= world.frozen], 10, move=self._given is None, calibrate=True)
             for row in rows if self._given is None else ():
                 self._frames.pose_again(world, row)

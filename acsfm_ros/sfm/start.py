@@ -25,14 +25,14 @@ def poses_from_pair(world: Map, first: int, second: int) -> tuple[list[Located],
     ours, slots = ours[world.seen[first, ours] >= 0], slots[world.seen[first, ours] >= 0]
     points, pixels = world.seen[second, slots], world.pixels[second, slots]
     fit = estimate_essential(
-        world.pixels[first, ours], pixels, camera, max_iterations=300, window_px=flow_window_px(camera)
+        world.pixels[first, ours, :2], pixels[:, :2], camera, max_iterations=300, window_px=flow_window_px(camera)
     )
     if fit is None or fit.outcome == Outcome.ROTATION_ONLY:
         return [], 0.0, points, slots
     rays = np.ones((len(points), 7))
     rays[:, :3], rays[:, 3:RHO] = (
         world.poses[first, :3, 3],
-        camera.bearings(world.pixels[first, ours]) @ world.poses[first, :3, :3].T,
+        camera.bearings(world.pixels[first, ours, :2]) @ world.poses[first, :3, :3].T,
     )
     rays[:, RHO] = 0.05
     candidates = []

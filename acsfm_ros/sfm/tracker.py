@@ -23,6 +23,7 @@ class Snapshot:
     rays: np.ndarray
     stiffness: np.ndarray
     measured: np.ndarray
+    marks: np.ndarray
 
     @property
     def world_from_keyframe(self) -> np.ndarray:
@@ -37,7 +38,9 @@ class Snapshot:
         ours, theirs = common(self.track_ids, tracks.ids)
         if len(ours) < FEWEST_INLIERS:
             return None, State.LOST
-        located = locate(self.camera, start, self.rays[ours], self.stiffness[ours], tracks.pixels[theirs])
+        marks = self.marks[ours]
+        marks[:, :2] = tracks.pixels[theirs]
+        located = locate(self.camera, start, self.rays[ours], self.stiffness[ours], marks)
         if located is None:
             return None, State.LOST
         pose, centre = located.world_from_cam, self.world_from_keyframe[:3, 3]
@@ -56,7 +59,7 @@ def common(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def snapshot_of(world: Map, row: int, track_ids: np.ndarray) -> Snapshot:
-    points = world.seen[row, : len(track_ids)]
-    track_ids, points = track_ids[points >= 0], points[points >= 0]
+    slots = np.flatnonzero(world.seen[row, : len(track_ids)] >= 0)
+    track_ids, points = track_ids[slots], world.seen[row, slots]
     rays, keyframe = world.points["ray"][points], world.keyframes[row].copy()
-    return Snapshot(keyframe, world.camera_of(row), track_ids, rays, world.stiffness(points), world.is_measured(points))
+    return Snapshot(keyframe, world.camera_of(row), track_ids, rays, world.stiffness(points), world.is_measured(points), world.pixels[row, slots])
