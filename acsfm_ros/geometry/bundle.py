@@ -9,18 +9,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..jit import F32x2, F64x1, F64x2, F64x3, I32x1, I64x1, helper, inline, kernel
+from ..jit import Bool1, F32x2, F64x1, F64x2, F64x3, I32x1, I64x1, helper, inline, kernel
 from .lens import CX, CY, FISHEYE, FX, FY, K1, K2, in_front
 from .rays import RHO, into_camera, marks_of, pose_row, sight, step_pose, tangents, weighted_error
-from .skyline import U, row_origins, solve
+from .schur import add_spans, apply, eliminate, linearise, span_of
+from .skyline import row_origins, solve
 
 BEHIND_PX = 1e3
 """The error of a point behind its camera."""
-FARTHEST_RHO = 1e-7
 CONVERGED = 1e-4
 """A step that lowers the cost by less than this share is the last."""
-LENS_STIFFNESS = (3e2, 1e3, 3e3, 1.0, 1.0, 1.0)
-"""Holds log f, k1 and k2 at their starting values while the motion cannot show them. The rest pads the block."""
+LENS_STIFFNESS = (3e2, 1e3, 3e3, 1e4, 1e4, 1.0)
+"""Holds a lens's unknowns at their starting values while the motion cannot show them."""
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,18 @@ def adjust(
     iterations: int,
     lens_of_view: np.ndarray | int = 0,
     free_lenses: np.ndarray | bool = False,
+    free_focals: bool = True,
+    free_centres: bool = False,
     depth_prior: np.ndarray | None = None,
+    spans: np.ndarray | None = None,
 ) -> Adjusted:
     """Adjust the `free` ones of the poses (k, 4, 4), all rays (n, 7), and the free ones of the lenses (l, 13).
 
     Observation i says that pose views[i] sees ray points[i] at pixels[i] (or marks: see `marks_of`); `points` must not decrease. `scale_px` is
     Cauchy's s, for all views or for each. `depth_prior` (n, 2) holds rho0 and w. Damping holds the gauge, so no pose
-    need be fixed. The solver is fastest when poses that share points have nearby indices.
+    need be fixed. The solver is fastest when poses that share points have nearby indices. A free lens has
+    free radial distortion, and a focal length and principal point that are free as asked. `spans` (m, 4) are known
+    distances between cameras: two poses in increasing order, the length, and the weight of its squared error.
     """
     poses, rays, lenses = (np.array(a, np.float64, order="C") for a in (world_from_cam, rays, lenses))
     is_free = np.concatenate([free, np.broadcast_to(free_lenses, len(lenses))])
@@ -66,7 +71,8 @@ def adjust(
         np.zeros((len(rays), 2)) if depth_prior is None else np.ascontiguousarray(depth_prior, np.float64),
         np.concatenate([[0], np.cumsum(np.bincount(points, minlength=len(rays)))]),
         np.ascontiguousarray(views, np.int32), marks_of(pixels),
-        iterations, errors, parallax,
+        np.zeros((0, 4)) if spans is None else np.ascontiguousarray(spans, np.float64),
+        np.array([free_focals, free_centres]), iterations, errors, parallax,
     )  # fmt: skip
     return Adjusted(poses, rays, lenses, errors, parallax)
 
@@ -77,8 +83,8 @@ def _lens_offsets(lenses: F64x2, start: F64x2, i: int) -> tuple[float, float, fl
         math.log(lenses[i, FX] / start[i, FX]),
         lenses[i, K1] - start[i, K1],
         lenses[i, K2] - start[i, K2],
-        0.0,
-        0.0,
+        (lenses[i, CX] - start[i, CX]) / start[i, FX],
+        (lenses[i, CY] - start[i, CY]) / start[i, FY],
         0.0,
     )
 
@@ -104,157 +110,6 @@ def _cost(
     return cost
 
 
-@inline
-def _add_outer(matrix: F64x1, origins: I64x1, row: int, column: int, a: F64x2, b: F64x2, weight: float) -> None:
-    """Block (row, column) += weight a^T b, for Jacobians (2, 6)."""
-    for r in range(6):
-        at, u, v = origins[6 * row + r] + 6 * column, weight * a[0, r], weight * a[1, r]
-        for c in range(6):
-            matrix[U(at + c)] += u * b[0, c] + v * b[1, c]
-
-
-@helper
-def _linearise(
-    poses: F64x3, rays: F64x2, lenses: F64x2, blocks: I64x1, lens_of: I64x1, scales: F64x1, prior: F64x2,
-    starts: I64x1, views: I32x1, pixels: F32x2, damping: float, matrix: F64x1, origins: I64x1, rhs: F64x1,
-    ties: F64x3, tie_blocks: I64x1, tie_starts: I64x1, factors: F64x2, parallax: F64x1,
-) -> None:  # fmt: skip
-    """Build the reduced system. With a point's own block V = L L^T, `factors` keeps L and L^-1 g, and `ties` keeps
-    L^-1 W^T for each free block that sees the point."""
-    jacobians = np.zeros((2, 2, 6))  # of the pose and of the lens
-    of_pose, of_lens = jacobians[0], jacobians[1]
-    count = 0
-    for point in range(len(rays)):
-        tie_starts[point], lens_tie = count, -1
-        rho = rays[point, RHO]
-        t = tangents(rays[point, 3], rays[point, 4], rays[point, 5])
-        v00 = v10 = v11 = v20 = v21 = v22 = g0 = g1 = 0.0
-        g2 = prior[point, 1] * (prior[point, 0] - rho)
-        for i in range(starts[point], starts[point + 1]):
-            view = np.int64(views[i])
-            lens = lenses[lens_of[view]]
-            x, y, z, bx, by, bz = sight(poses, view, rays, point)
-            if not in_front(lens, x, y, z):
-                continue
-            du, dv, ux, uy, uz, vx, vy, vz = weighted_error(lens, x, y, z, pixels, i)
-            w = 1 / (1 + (du * du + dv * dv) / scales[view] ** 2)
-            e, f = into_camera(poses, view, t[0], t[1], t[2]), into_camera(poses, view, t[3], t[4], t[5])
-            a0, a1, a2 = (
-                ux * e[0] + uy * e[1] + uz * e[2],
-                ux * f[0] + uy * f[1] + uz * f[2],
-                ux * bx + uy * by + uz * bz,
-            )
-            b0, b1, b2 = (
-                vx * e[0] + vy * e[1] + vz * e[2],
-                vx * f[0] + vy * f[1] + vz * f[2],
-                vx * bx + vy * by + vz * bz,
-            )
-            v00, v10, v11 = v00 + w * (a0 * a0 + b0 * b0), v10 + w * (a1 * a0 + b1 * b0), v11 + w * (a1 * a1 + b1 * b1)
-            v20, v21, v22 = v20 + w * (a2 * a0 + b2 * b0), v21 + w * (a2 * a1 + b2 * b1), v22 + w * (a2 * a2 + b2 * b2)
-            g0, g1, g2 = g0 + w * (a0 * du + b0 * dv), g1 + w * (a1 * du + b1 * dv), g2 + w * (a2 * du + b2 * dv)
-            pose_block, lens_block = blocks[view], blocks[len(poses) + lens_of[view]]
-            if pose_block >= 0:
-                row_u, row_v = pose_row(x, y, z, rho, ux, uy, uz), pose_row(x, y, z, rho, vx, vy, vz)
-                for c in range(6):
-                    of_pose[0, c], of_pose[1, c] = row_u[c], row_v[c]
-            if lens_block >= 0:
-                r2 = (x * x + y * y) / (z * z) if lens[FISHEYE] == 0 else math.atan2(math.sqrt(x * x + y * y), z) ** 2
-                gain = r2 / (1 + r2 * (lens[K1] + r2 * lens[K2]))
-                u, v = pixels[i, 0] - lens[CX], pixels[i, 1] - lens[CY]
-                for r, offset in enumerate((pixels[i, 2] * u + pixels[i, 3] * v - du, pixels[i, 4] * v - dv)):
-                    of_lens[r, 0], of_lens[r, 1], of_lens[r, 2] = offset, offset * gain, offset * gain * r2
-                if pose_block >= 0:
-                    _add_outer(matrix, origins, lens_block, pose_block, of_lens, of_pose, w)
-            for kind in range(2):
-                block = lens_block if kind else pose_block
-                if block < 0:
-                    continue
-                tie, keep = count, 0.0
-                if kind and lens_tie >= 0 and tie_blocks[lens_tie] == block:
-                    tie, keep = lens_tie, 1.0
-                else:
-                    tie_blocks[tie], count = block, count + 1
-                lens_tie = tie if kind else lens_tie
-                _add_outer(matrix, origins, block, block, jacobians[kind], jacobians[kind], w)
-                for c in range(6):
-                    ju, jv = w * jacobians[kind, 0, c], w * jacobians[kind, 1, c]
-                    rhs[6 * block + c] += ju * du + jv * dv
-                    ties[tie, 0, c] = keep * ties[tie, 0, c] + ju * a0 + jv * b0
-                    ties[tie, 1, c] = keep * ties[tie, 1, c] + ju * a1 + jv * b1
-                    ties[tie, 2, c] = keep * ties[tie, 2, c] + ju * a2 + jv * b2
-        i00 = 1 / math.sqrt(v00 * (1 + damping) + 1e-6)
-        l10, l20 = v10 * i00, v20 * i00
-        i11 = 1 / math.sqrt(v11 * (1 + damping) + 1e-6 - l10 * l10)
-        l21 = (v21 - l20 * l10) * i11
-        measured = max(v22 - l20 * l20 - l21 * l21, 0.0)
-        i22 = 1 / math.sqrt(measured + v22 * damping + prior[point, 1] + 1e-6 / (rho * rho))
-        parallax[point] = rho * math.sqrt(max(measured - damping * (l20 * l20 + l21 * l21), 0.0))
-        g0 *= i00
-        g1 = (g1 - l10 * g0) * i11
-        g2 = (g2 - l20 * g0 - l21 * g1) * i22
-        for c, value in enumerate((i00, l10, i11, l20, l21, i22, g0, g1, g2)):
-            factors[point, c] = value
-        for tie in range(tie_starts[point], count):
-            for c in range(6):
-                y0 = ties[tie, 0, c] * i00
-                y1 = (ties[tie, 1, c] - l10 * y0) * i11
-                y2 = (ties[tie, 2, c] - l20 * y0 - l21 * y1) * i22
-                ties[tie, 0, c], ties[tie, 1, c], ties[tie, 2, c] = y0, y1, y2
-                rhs[6 * tie_blocks[tie] + c] -= y0 * g0 + y1 * g1 + y2 * g2
-    tie_starts[len(rays)] = count
-
-
-@helper
-def _eliminate(matrix: F64x1, origins: I64x1, ties: F64x3, tie_blocks: I64x1, tie_starts: I64x1) -> None:
-    """Subtract W V^-1 W^T."""
-    for point in range(len(tie_starts) - 1):
-        for b in range(tie_starts[point], tie_starts[point + 1]):
-            p, q, r, column = _six(ties, b, 0), _six(ties, b, 1), _six(ties, b, 2), tie_blocks[b]
-            for a in range(tie_starts[point], tie_starts[point + 1]):
-                row = tie_blocks[U(a)]
-                if row >= column:
-                    for i in range(6):
-                        at = origins[U(6 * row + i)] + 6 * column
-                        y0, y1, y2 = ties[U(a), 0, i], ties[U(a), 1, i], ties[U(a), 2, i]
-                        for c in range(6):
-                            matrix[U(at + c)] -= y0 * p[c] + y1 * q[c] + y2 * r[c]
-
-
-@inline
-def _six(ties: F64x3, tie: int, k: int) -> tuple[float, float, float, float, float, float]:
-    return ties[tie, k, 0], ties[tie, k, 1], ties[tie, k, 2], ties[tie, k, 3], ties[tie, k, 4], ties[tie, k, 5]
-
-
-@helper
-def _apply(
-    poses: F64x3, rays: F64x2, lenses: F64x2, blocks: I64x1, step: F64x1,
-    ties: F64x3, tie_blocks: I64x1, tie_starts: I64x1, factors: F64x2,
-) -> None:  # fmt: skip
-    for i in range(len(blocks)):
-        at, lens = 6 * blocks[i], i - len(poses)
-        if at >= 0 and lens < 0:
-            step_pose(poses, i, step, at)
-        elif at >= 0:
-            lenses[lens, FX] *= math.exp(step[at])
-            lenses[lens, FY] *= math.exp(step[at])
-            lenses[lens, K1] += step[at + 1]
-            lenses[lens, K2] += step[at + 2]
-    for point in range(len(rays)):
-        g0, g1, g2 = factors[point, 6], factors[point, 7], factors[point, 8]
-        for tie in range(tie_starts[point], tie_starts[point + 1]):
-            for c in range(6):
-                moved = step[6 * tie_blocks[tie] + c]
-                g0, g1, g2 = g0 - ties[tie, 0, c] * moved, g1 - ties[tie, 1, c] * moved, g2 - ties[tie, 2, c] * moved
-        s2 = max(g2 * factors[point, 5], -0.9 * rays[point, RHO], FARTHEST_RHO - rays[point, RHO])
-        s1 = (g1 - factors[point, 4] * s2) * factors[point, 2]
-        s0 = (g0 - factors[point, 1] * s1 - factors[point, 3] * s2) * factors[point, 0]
-        t = tangents(rays[point, 3], rays[point, 4], rays[point, 5])
-        shrink = 1 / math.sqrt(1 + s0 * s0 + s1 * s1)
-        for c in range(3):
-            rays[point, 3 + c] = (rays[point, 3 + c] + s0 * t[c] + s1 * t[3 + c]) * shrink
-        rays[point, RHO] = (rays[point, RHO] + s2) * shrink
-
-
 @helper
 def _copy(source: F64x1, target: F64x1) -> None:
     for i in range(len(source)):
@@ -264,7 +119,8 @@ def _copy(source: F64x1, target: F64x1) -> None:
 @kernel
 def _adjust(
     poses: F64x3, rays: F64x2, lenses: F64x2, blocks: I64x1, lens_of: I64x1, scales: F64x1, prior: F64x2,
-    starts: I64x1, views: I32x1, pixels: F32x2, iterations: int, errors: F64x1, parallax: F64x1,
+    starts: I64x1, views: I32x1, pixels: F32x2, spans: F64x2, parts: Bool1,
+    iterations: int, errors: F64x1, parallax: F64x1,
 ) -> None:  # fmt: skip
     size, tie_count = 0, 0
     for block in blocks:
@@ -283,6 +139,10 @@ def _adjust(
         for i in range(starts[point], starts[point + 1]):
             if blocks[views[i]] >= 0:
                 first[blocks[views[i]]] = min(first[blocks[views[i]]], lowest)
+    for i in range(len(spans)):
+        low, high = blocks[int(spans[i, 0])], blocks[int(spans[i, 1])]
+        if 0 <= low < high:
+            first[high] = min(first[high], low)
     origins = row_origins(first)
     ties, tie_blocks = np.zeros((tie_count, 3, 6)), np.empty(tie_count, np.int64)
     tie_starts, factors = np.empty(len(rays) + 1, np.int64), np.zeros((len(rays), 9))
@@ -294,6 +154,8 @@ def _adjust(
         for lens in range(len(lenses)):
             for c, offset in enumerate(_lens_offsets(lenses, start, lens)):
                 trial += LENS_STIFFNESS[c] * offset * offset
+        for i in range(len(spans)):
+            trial += spans[i, 3] * (span_of(poses, np.int64(spans[i, 0]), np.int64(spans[i, 1]))[0] - spans[i, 2]) ** 2
         better = trial <= cost
         if iteration > iterations or (better and (iteration == iterations or cost - trial < CONVERGED * trial)):
             break
@@ -303,10 +165,11 @@ def _adjust(
         if iteration == iterations:
             continue  # the last step failed: measure the errors of the best state
         matrix, step = np.zeros(origins[-1]), np.zeros(6 * size)
-        _linearise(
+        linearise(
             poses, rays, lenses, blocks, lens_of, scales, prior, starts, views, pixels, damping,
-            matrix, origins, step, ties, tie_blocks, tie_starts, factors, parallax,
+            matrix, origins, step, ties, tie_blocks, tie_starts, factors, parallax, parts,
         )  # fmt: skip
+        add_spans(poses, blocks, spans, matrix, origins, step)
         for row in range(6 * size):
             matrix[origins[row] + row] = matrix[origins[row] + row] * (1 + damping) + 1e-6
         for lens in range(len(lenses)):
@@ -315,8 +178,8 @@ def _adjust(
                 if at >= 0:
                     matrix[origins[at + c] + at + c] += LENS_STIFFNESS[c]
                     step[at + c] -= LENS_STIFFNESS[c] * offset
-        _eliminate(matrix, origins, ties, tie_blocks, tie_starts)
+        eliminate(matrix, origins, ties, tie_blocks, tie_starts)
         if solve(matrix, origins, first, step):
-            _apply(poses, rays, lenses, blocks, step, ties, tie_blocks, tie_starts, factors)
+            apply(poses, rays, lenses, blocks, step, ties, tie_blocks, tie_starts, factors)
         else:
             rays[0, RHO] = np.nan  # counts as a failed step

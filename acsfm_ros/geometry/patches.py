@@ -28,6 +28,8 @@ _UNWINDOW = np.where(_WINDOW > 0, 1 / np.maximum(_WINDOW, 1e-9), 0).astype(np.fl
 SHAPE_STIFFNESS = 0.5
 """Holds the warp's shape near its starting value, against what an average patch shows of it."""
 MOST_STEPS = 8
+NOISE, CHANGE = 4.0, 0.01
+"""How two views of a patch differ: a variance in grey levels, and a share of the patch's own variance."""
 F = np.float32
 
 
@@ -196,22 +198,28 @@ def find(image: Packed, patches: U8x2, warps: F64x2) -> np.ndarray:
 
 
 @kernel
-def certainty(image: Packed, pixels: F32x2, noise: float, change: float) -> np.ndarray:
-    """Weights (n, 3) that whiten the error of a position found by alignment: the entries a, b, c of [[a, b], [0, c]].
+def structure(image: Packed, pixels: F32x2) -> np.ndarray:
+    """(4, n): the entries xx, xy and yy of each patch's structure tensor, and its variance."""
+    measures, work, warp = np.empty((4, len(pixels))), workspace(), np.empty(6)
+    for n in range(len(pixels)):
+        set_warp(warp, float(pixels[n, 0]), float(pixels[n, 1]), 1.0, 0.0, 0.0, 1.0)
+        sample(image, warp, work[5], work)
+        measures[0, n], measures[1, n], measures[2, n] = _gradients(work[5], work[3], work[4])[:3]
+        measures[3, n] = _moments(work[5], work[5])[1]
+    return measures
+
+
+def mark(image: Packed, pixels: np.ndarray) -> np.ndarray:
+    """Marks (n, 5) of positions found by alignment: see `rays.marks_of`.
 
     The error's covariance is I + (noise + change * variance) H^-1 for the patch's structure tensor H: a strong corner
     has the identity, an edge counts only across itself, and a faint patch counts little.
     """
-    weights, work, warp = np.empty((len(pixels), 3), np.float32), workspace(), np.empty(6)
-    patch = work[5]
-    for n in range(len(pixels)):
-        set_warp(warp, float(pixels[n, 0]), float(pixels[n, 1]), 1.0, 0.0, 0.0, 1.0)
-        sample(image, warp, patch, work)
-        _, variance, _ = _moments(patch, patch)
-        xx, xy, yy, _, _, _, _ = _gradients(patch, work[3], work[4])
-        xx, yy = xx + 1e-2, yy + 1e-2
-        gain = (noise + change * variance) / (xx * yy - xy * xy)
-        uu, uv, vv = 1 + gain * yy, -gain * xy, 1 + gain * xx
-        a = math.sqrt(vv / (uu * vv - uv * uv))
-        weights[n, 0], weights[n, 1], weights[n, 2] = a, -a * uv / vv, 1 / math.sqrt(vv)
-    return weights
+    marks = np.empty((len(pixels), 5), np.float32)
+    xx, xy, yy, variance = structure(image, np.array(pixels, np.float32, order="C"))
+    xx, yy = xx + 1e-2, yy + 1e-2
+    gain = (NOISE + CHANGE * variance) / (xx * yy - xy * xy)
+    uu, uv, vv = 1 + gain * yy, -gain * xy, 1 + gain * xx
+    across = np.sqrt(vv / (uu * vv - uv * uv))
+    marks[:, :2], marks[:, 2], marks[:, 3], marks[:, 4] = pixels, across, -across * uv / vv, 1 / np.sqrt(vv)
+    return marks

@@ -13,6 +13,7 @@ from .lens import project_point
 from .poses import scale_of
 
 RHO = 6
+FARTHEST_RHO = 1e-7
 Vector = tuple[float, float, float]
 
 
@@ -36,9 +37,11 @@ def positions(rays: np.ndarray) -> np.ndarray:
     return rays[:, :3] + rays[:, 3:RHO] / rays[:, RHO:]
 
 
-def seen_from(world_from_cam: np.ndarray, rays: np.ndarray) -> np.ndarray:
-    """The points in one camera's frame, each multiplied by its rho."""
-    return (rays[:, 3:RHO] + rays[:, RHO:] * (rays[:, :3] - world_from_cam[:3, 3])) @ world_from_cam[:3, :3]
+
+
+
+def distances_from(world_from_cam: np.ndarray, rays: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(positions(rays) - world_from_cam[:3, 3], axis=1)
 
 
 def move_rays(new_from_old: np.ndarray, rays: np.ndarray) -> np.ndarray:
@@ -60,7 +63,7 @@ def into_camera(poses: F64x3, view: int, x: float, y: float, z: float) -> Vector
 
 @inline
 def sight(poses: F64x3, view: int, rays: F64x2, point: int) -> tuple[float, float, float, float, float, float]:
-    """`seen_from` for one point, then its derivative by rho."""
+    """A point in a camera's frame, multiplied by its rho; then the derivative of that by rho."""
     x, y, z = rays[point, 0] - poses[view, 0, 3], rays[point, 1] - poses[view, 1, 3], rays[point, 2] - poses[view, 2, 3]
     bx, by, bz = into_camera(poses, view, x, y, z)
     dx, dy, dz = into_camera(poses, view, rays[point, 3], rays[point, 4], rays[point, 5])

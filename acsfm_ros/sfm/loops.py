@@ -7,7 +7,7 @@ import numpy as np
 
 from ..geometry.patches import Packed
 from ..geometry.poses import angle_of, invert, scale_of
-from ..geometry.rays import RHO, seen_from
+from ..geometry.rays import RHO, distances_from
 from ..records import Outcome, TwoView
 from .locate import locate
 from .map import Map
@@ -54,13 +54,13 @@ def find_tie(world: Map, pair: TwoView, images: dict[int, Packed]) -> Tie | None
     if same.sum() < FEWEST_MATCHES:
         return None
     rays[:, RHO], own = located.rho, np.where(ours[:, None] >= 0, world.points["ray"][ours], rays)
-    ratios = _distances(pose, rays) / _distances(world.poses[moved], own)
+    ratios = distances_from(pose, rays) / distances_from(world.poses[moved], own)
     both = same & world.is_measured(theirs) & world.is_measured(ours)
     if both.sum() < FEWEST_MATCHES // 2 and world.keyframes["started"][[held, moved]].all() and not same_map:
         return None
-    scale = (
-        np.median(ratios[both]) if both.sum() >= FEWEST_MATCHES // 2 else 1.0 if same_map else np.median(ratios[same])
-    )
+    scale = np.median(ratios[both]) if both.sum() >= FEWEST_MATCHES // 2 else 1.0 if same_map else np.median(ratios[same])
+    if not 1e-4 < scale < 1e4:
+        return None
     correction = pose @ np.diag([scale, scale, scale, 1]) @ invert(world.poses[moved])
     tie = Tie(held, moved, pose, correction, theirs[same & (theirs != ours)], ours[same & (theirs != ours)])
     if is_slight(world, tie) and same_map:
@@ -113,8 +113,7 @@ def _weld(world: Map, tie: Tie, image: Packed | None) -> None:
         refind(world, tie.moved, image)
 
 
-def _distances(pose: np.ndarray, rays: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(seen_from(pose, rays), axis=1) / rays[:, RHO]
+
 
 
 def _size(world: Map, tie: Tie) -> tuple[float, float, float]:

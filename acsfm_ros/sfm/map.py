@@ -27,6 +27,7 @@ KEYFRAME = np.dtype(
         ("unit", "f8"),  # the product of every change of scale that it has been through
         ("distance", "f8"),  # the median distance to its points
         ("threshold_px", "f8"),
+        ("odometry", "f8", 3),  # its position in metres as another source measured it, or NaN
     ],
     align=True,
 )
@@ -41,7 +42,7 @@ POINT = np.dtype(
     align=True,
 )
 CAMERA = np.dtype(
-    [("id", "i4"), ("size", "i4", 2), ("model", "i4"), ("calibrated", "?"), ("lens", "f8", LENS_SIZE)], align=True
+    [("id", "i4"), ("size", "i4", 2), ("model", "i4"), ("calibrated", "?"), ("nominal", "?"), ("lens", "f8", LENS_SIZE)], align=True
 )
 MEASURED_PX = 6.0
 """A point's depth counts as measured above this parallax."""
@@ -74,6 +75,8 @@ def grown(array: np.ndarray, rows: int) -> np.ndarray:
 class Map:
     def __init__(self, slots: int) -> None:
         self.cameras: dict[int, Camera] = {}
+        self.nominal: set[int] = set()
+        """The cameras whose calibration came with no distortion at all, which few real lenses bear out."""
         self.points, self.patches = np.zeros(0, POINT), np.zeros((0, AREA), np.uint8)
         self.views = np.zeros(0, np.int32)
         """How many keyframes see each point. A row with none is free."""
@@ -131,7 +134,7 @@ class Map:
         )
         self.keyframes[row] = self.keyframes[row - 1]
         self.seen[row], self.pixels[row], self.pixels[row, : len(pixels)] = -1, 0, pixels
-        self.keyframes["features"][row] = len(pixels)
+        self.keyframes["features"][row], self.keyframes["odometry"][row] = len(pixels), np.nan
         return row
 
     def remove_keyframe(self, row: int) -> None:
@@ -187,18 +190,21 @@ class Map:
     def state(self) -> dict[str, np.ndarray]:
         cameras = np.zeros(len(self.cameras), CAMERA)
         for row, (key, camera) in enumerate(self.cameras.items()):
-            cameras[row] = key, camera.size, list(COEFFICIENTS).index(camera.model), camera.calibrated, camera.lens
+            model = list(COEFFICIENTS).index(camera.model)
+            cameras[row] = key, camera.size, model, camera.calibrated, key in self.nominal, camera.lens
         tables = {"keyframes": self.keyframes, "seen": self.seen, "pixels": self.pixels, "points": self.points}
         return {name: table.copy() for name, table in (tables | {"patches": self.patches, "cameras": cameras}).items()}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
-        for key, size, model, calibrated, lens in state["cameras"].tolist():
+        self.nominal = set(state["cameras"]["id"][state["cameras"]["nominal"]].tolist())
+        for key, size, model, calibrated, _, lens in state["cameras"].tolist():
             self.cameras[key] = Camera(*size, *lens[1:5], list(COEFFICIENTS)[model], tuple(lens[5:]), calibrated)
         more = (0, max(self.seen.shape[1] - state["seen"].shape[1], 0))
         self._seen = np.pad(state["seen"], ((0, 0), more), constant_values=-1)
         self._pixels = np.pad(state["pixels"], ((0, 0), more, (0, 0)))
         self._keyframes, self.points = state["keyframes"].astype(KEYFRAME), state["points"].astype(POINT)
         self.patches, self.count = state["patches"].copy(), len(self._keyframes)
+        self.keyframes["odometry"] = np.nan  # a new run's odometry has another origin
         self.views = np.bincount(self.seen[self.seen >= 0], minlength=len(self.points)).astype(np.int32)
 
 

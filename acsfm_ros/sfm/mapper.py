@@ -3,21 +3,22 @@
 import cv2
 import numpy as np
 
-from ..geometry.patches import Packed, cut, pack, smooth, upright
+from ..geometry.patches import Packed, cut, mark, pack, smooth, upright
 from ..geometry.poses import BODY_FROM_OPTICAL, angle_of, invert
 from ..geometry.rays import RHO
 from ..records import Keyframe
 from .frames import Frames
 from .locate import FEWEST_INLIERS, Located, best_of, is_doubtful, locate, refine_pose
 from .map import Map
-from .refind import mark, refind
-from .refine import measure_distance, refine
+from .refind import refind
+from .refine import calibrate, measure_distance, refine
 from .start import FEWEST_SHARED, poses_from_pair, try_to_start
 from .tracker import common
 
-COVIS = 6
-WINDOW = 6
-"""Keyframes that local bundle adjustment moves."""
+WINDOW, REVISITED = 6, 6
+"""Local bundle adjustment moves so many of the newest keyframes, and so many older ones that see the same."""
+STEPS = 3
+CALIBRATING = 120
 TWIN_SHIFT, TWIN_ANGLE_RAD = 0.02, 0.1
 """A keyframe this near to an older one, as a share of the scene's distance and in angle, adds nothing."""
 
@@ -27,12 +28,15 @@ class Mapper:
         self.world, self.frames = world, frames
         self.images: dict[int, Packed] = {}
         """Of the newest few keyframes."""
-        self._calibrated_at = 4
+        self._calibrated_at = world.count
 
     def add(self, keyframe: Keyframe) -> np.ndarray:
         """Gives the rows that were adjusted."""
         world = self.world
-        world.cameras.setdefault(keyframe.camera_id, keyframe.camera)
+        if keyframe.camera_id not in world.cameras:
+            world.cameras[keyframe.camera_id] = keyframe.camera
+            if keyframe.camera.calibrated and keyframe.camera.model == "plumb_bob" and not any(keyframe.camera.distortion):
+                world.nominal.add(keyframe.camera_id)
         image = pack(smooth(cv2.cvtColor(keyframe.image, cv2.COLOR_BGR2GRAY)))
         row = world.add_keyframe(mark(image, keyframe.pixels))
         before = (
@@ -43,7 +47,7 @@ class Mapper:
         for name, value in (("id", keyframe.id), ("time", keyframe.time), ("camera", keyframe.camera_id)):
             world.keyframes[name][row] = value
         self.frames.track_ids[keyframe.id] = keyframe.track_ids
-        self.images = {key: self.images[key] for key in list(self.images)[-1000:]} | {keyframe.id: image}
+        self.images = {key: self.images[key] for key in list(self.images)[-WINDOW:]} | {keyframe.id: image}
         theirs, slots = common(before, keyframe.track_ids)
         world.observe(row, slots, world.seen[row - 1, theirs])
         self._place(row)
@@ -105,13 +109,20 @@ class Mapper:
         refind(world, row, image)
         shared = world.shared_with(row)
         shared[rows[-WINDOW:]] = 0
-        refine(world, np.union1d(rows[-WINDOW:], np.argsort(-shared)[: min(COVIS, np.count_nonzero(shared))]), 3)
+        revisited = np.argsort(-shared, kind="stable")[: min(REVISITED, np.count_nonzero(shared >= FEWEST_SHARED))]
+        refine(world, np.union1d(rows[-WINDOW:], revisited), STEPS)
         measure_distance(world, row)
-        if not world.camera_of(row).calibrated and len(rows) >= 1.4 * self._calibrated_at and self._calibrated_at < 150:
+        if self._is_calibration_due(row, len(rows)):
             self._calibrated_at = len(rows)
-            refine(world, rows, 8, calibrate=True)
+            calibrate(world, rows, 5)
             return rows
         return rows[-WINDOW:]
+
+    def _is_calibration_due(self, row: int, count: int) -> bool:
+        """At ever longer intervals, so that the cost stays a share of the run, and only while the map is small."""
+        if not self.world.camera_of(row).calibrated:
+            return max(1.4 * self._calibrated_at, 6) <= count < CALIBRATING
+        return self.world.keyframes["camera"][row] in self.world.nominal and max(2 * self._calibrated_at, 24) <= count < CALIBRATING
 
     def cull(self) -> list[int]:
         """Drop the keyframe that has just left the window, if an older one stands in the same place. Gives its id."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..geometry.lens import in_front, project_point
-from ..geometry.patches import MARGIN_PX, Packed, certainty, find
+from ..geometry.patches import MARGIN_PX, Packed, find, mark
 from ..geometry.rays import into_camera, sight
 from ..jit import F32x3, F64x1, F64x2, F64x3, kernel
 from .map import Map
@@ -18,14 +18,6 @@ REACH_PX = 8.0
 LEAST_COSINE = 0.6
 """Of the angle between the ray that a point was born on and the one that sees it now."""
 MOST_SCALE = 2.0
-
-
-NOISE, CHANGE = 4.0, 0.01
-
-
-def mark(image: Packed, pixels: np.ndarray) -> np.ndarray:
-    pixels = np.array(pixels, np.float32)
-    return np.hstack([pixels, certainty(image, pixels, NOISE, CHANGE)])
 
 
 def overlapping(world: Map, row: int) -> np.ndarray:

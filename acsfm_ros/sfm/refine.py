@@ -1,57 +1,106 @@
 """Bundle adjustment of a part of the map, and removal of what does not fit afterwards."""
 
+from collections.abc import Collection
+
 import numpy as np
 
-from ..geometry.bundle import adjust
-from ..geometry.rays import RHO, seen_from
-from .map import DEPTH_PRIOR_PX, MEASURED_PX, Map
+from ..geometry.bundle import Adjusted, adjust
+from ..geometry.camera import Camera
+from ..geometry.rays import RHO, distances_from
+from .map import DEPTH_PRIOR_PX, MEASURED_PX, Map, Observations
+from .spans import weighted_spans
 
-PATIENCE = 2.5
 LOSS_SHARE = 0.7
 """Cauchy's scale, as a share of the a contrario threshold."""
+PATIENCE = 2.5
+"""An observation goes when its error is this many thresholds: below that it may be a sign of drift, not a mistake."""
+NOTICEABLE = 0.002
+"""Distortion found in a calibration that states none is adopted if it moves a corner by this share of the width."""
 
 
-def refine(world: Map, rows: np.ndarray, iterations: int, move: bool = True, calibrate: bool = False) -> None:
-    """Adjust these keyframes' points and, if asked to, their poses and uncalibrated lenses.
+class _Problem:
+    """The points of some keyframes, and their poses if `move`. The other keyframes that see those points are held,
+    and so is the first if there is no other."""
 
-    The other keyframes that see those points are held, and so is the first if there is no other.
-    """
-    points = world.points_of(rows)
-    points = points[world.views[points] > 1]
-    if not len(points):
-        return
-    seen = world.observations(points)
-    free = np.zeros(world.count, bool)
-    free[rows[rows >= world.frozen]] = move
-    if free[seen.rows].all():
-        free[seen.rows.min()] = False
-    ids = sorted(world.cameras)
-    cameras = [world.cameras[key] for key in ids]
-    lens_of = np.searchsorted(ids, world.keyframes["camera"])
-    free_lenses = np.array(
-        [calibrate and not camera.calibrated and i in lens_of[free] for i, camera in enumerate(cameras)]
-    )
-    thresholds_px = np.maximum(world.keyframes["threshold_px"], np.median(world.keyframes["threshold_px"][rows]))
-    prior_rho = world.points["prior_rho"][points]
-    result = adjust(
-        world.poses, world.points["ray"][points], np.array([camera.lens for camera in cameras]),
-        seen.rows, seen.index, seen.pixels,
-        free=free, scale_px=LOSS_SHARE * thresholds_px, iterations=iterations, lens_of_view=lens_of,
-        free_lenses=free_lenses, depth_prior=np.column_stack([prior_rho, (DEPTH_PRIOR_PX / prior_rho) ** 2]),
-    )  # fmt: skip
-    world.poses[free] = result.world_from_cam[free]
-    world.points["ray"][points], world.points["parallax_px"][points] = result.rays, result.parallax_px
-    world.points["prior_rho"][points] = np.where(result.parallax_px > MEASURED_PX, result.rays[:, RHO], prior_rho)
-    for i in np.flatnonzero(free_lenses):
-        world.cameras[ids[i]] = cameras[i].with_lens(result.lenses[i])
-    wrong = (result.errors_px > PATIENCE * thresholds_px[seen.rows]) & (seen.rows >= world.frozen)
+    def __init__(self, world: Map, rows: np.ndarray, move: bool) -> None:
+        points = world.points_of(rows)
+        self.world, self.seen = world, world.observations(points[world.views[points] > 1])
+        self.free = np.zeros(world.count, bool)
+        self.free[rows[rows >= world.frozen]] = move
+        if len(self.seen.rows) and self.free[self.seen.rows].all():
+            self.free[self.seen.rows.min()] = False
+        thresholds_px = world.keyframes["threshold_px"]
+        self.thresholds_px = np.maximum(thresholds_px, np.sort(thresholds_px[rows])[len(rows) // 2])
+
+    def solve(self, iterations: int, lenses: Collection[int] = (), free_focals: bool = True) -> Adjusted:
+        world, seen, ids = self.world, self.seen, sorted(self.world.cameras)
+        prior_rho = world.points["prior_rho"][seen.points]
+        return adjust(
+            world.poses, world.points["ray"][seen.points], np.array([world.cameras[key].lens for key in ids]),
+            seen.rows, seen.index, seen.pixels,
+            free=self.free, scale_px=LOSS_SHARE * self.thresholds_px, iterations=iterations,
+            lens_of_view=np.searchsorted(ids, world.keyframes["camera"]),
+            free_lenses=np.array([key in lenses for key in ids]), free_focals=free_focals,
+            depth_prior=np.column_stack([prior_rho, (DEPTH_PRIOR_PX / prior_rho) ** 2]),
+            spans=weighted_spans(world, np.flatnonzero(self.free)),
+        )  # fmt: skip
+
+    def adopt(self, result: Adjusted) -> None:
+        world, seen = self.world, self.seen
+        world.poses[self.free] = result.world_from_cam[self.free]
+        world.points["ray"][seen.points], world.points["parallax_px"][seen.points] = result.rays, result.parallax_px
+        measured = result.parallax_px > MEASURED_PX
+        world.points["prior_rho"][seen.points[measured]] = result.rays[measured, RHO]
+        _drop(world, seen, result.errors_px > PATIENCE * self.thresholds_px[seen.rows])
+
+
+def _drop(world: Map, seen: Observations, wrong: np.ndarray) -> None:
+    wrong &= seen.rows >= world.frozen
     world.observe(seen.rows[wrong], seen.slots[wrong], -1)
-    world.points["parallax_px"][points[world.views[points] < 2]] = 0
+    world.points["parallax_px"][seen.points[world.views[seen.points] < 2]] = 0
+
+
+def refine(world: Map, rows: np.ndarray, iterations: int, move: bool = True) -> None:
+    """Adjust these keyframes' points and, if `move`, their poses."""
+    if len(rows) and len((problem := _Problem(world, rows, move)).seen.points):
+        problem.adopt(problem.solve(iterations))
+
+
+def calibrate(world: Map, rows: np.ndarray, iterations: int, move: bool = True) -> None:
+    """`refine`, with the lenses too: those of uncalibrated cameras, or else the distortion of nominal ones."""
+    if not len(rows) or not len((problem := _Problem(world, rows, move)).seen.points):
+        return
+    used = set(world.keyframes["camera"][rows].tolist())
+    unknown = {key for key in used if not world.cameras[key].calibrated}
+    lenses = unknown or (used & world.nominal if move else set())
+    result = problem.solve(iterations, lenses, free_focals=bool(unknown))
+    cameras = {key: _plausible(world.cameras[key], lens) for key, lens in zip(sorted(world.cameras), result.lenses)}
+    found = {key: camera for key in lenses if (camera := cameras[key]) and (unknown or _bends(camera))}
+    if len(found) < len(lenses):
+        result = problem.solve(iterations)
+    else:
+        world.cameras.update(found)
+    problem.adopt(result)
+
+
+def _plausible(camera: Camera, lens: np.ndarray) -> Camera | None:
+    """The camera with this lens, unless that makes no sense or folds the image over."""
+    try:
+        camera = camera.with_lens(lens)
+    except ValueError:
+        return None
+    corner = np.zeros((1, 2))
+    return camera if np.abs(camera.project(camera.bearings(corner))).max() < 0.1 else None
+
+
+def _bends(camera: Camera) -> bool:
+    corner = np.array([0.05 * camera.width, 0.05 * camera.height, 1])
+    bent = camera.project(np.linalg.solve(camera.matrix, corner)[None])[0]
+    return bool(np.linalg.norm(bent - corner[:2]) > NOTICEABLE * camera.width)
 
 
 def measure_distance(world: Map, row: int) -> None:
     points = world.seen[row][world.is_measured(world.seen[row])]
     if len(points) >= 10:
-        rays = world.points["ray"][points]
-        distances = np.linalg.norm(seen_from(world.poses[row], rays), axis=1) / rays[:, RHO]
+        distances = distances_from(world.poses[row], world.points["ray"][points])
         world.keyframes["distance"][row] = np.partition(distances, len(points) // 2)[len(points) // 2]

@@ -5,21 +5,22 @@ from collections import deque
 import numpy as np
 
 from ..config import Config
-from ..geometry.poses import Trajectory
+from ..geometry.poses import Trajectory, pose_from
 from ..geometry.rays import positions
 from ..records import Keyframe, MapUpdate, Pose, SparseModel, State, Tracks, TwoView
 from .frames import Frames
 from .given import GivenPoseMapper
+from .level import Level
 from .loops import close_loop, find_tie, merge_maps
 from .map import Map
 from .mapper import Mapper
 from .pose_graph import edges_of
-from .refine import refine
+from .refine import calibrate
 from .reports import covisible_with, sightings_of
+from .scale import Scale
 from .tracker import Snapshot, snapshot_of
 
-from .refind import refind
-FINAL = False
+
 ADVICE = {
     State.INITIALISING: "no parallax yet: move sideways",
     State.TRACKING: "",
@@ -47,6 +48,8 @@ class IncrementalSfm:
             world.frozen = world.count if config.localize else 0
             self._loops, self._corrections = state["counts"].tolist()
         self._mapper = Mapper(world, self._frames) if poses is None else GivenPoseMapper(world, self._frames, poses)
+        self._stored, self._level = world.count, Level(world)
+        self._scale = Scale(world, self._level, config.camera_height_m)
         self._snapshot: tuple[Snapshot, bool] | None = None
         """What the tracker sees, and whether poses in that map are for publishing."""
         self._tracked: deque[tuple[Tracks, int, np.ndarray]] = deque()
@@ -74,7 +77,12 @@ class IncrementalSfm:
     def add_keyframe(self, keyframe: Keyframe) -> MapUpdate:
         self._catch_up()
         culled = self._mapper.cull()
-        return self._publish(self._mapper.add(keyframe), culled)
+        world, rows = self._world, self._mapper.add(keyframe)
+        if keyframe.id in self._mapper.images:
+            self._level.look_at(keyframe.id, self._mapper.images[keyframe.id], world.camera_of(-1))
+        if len(rows) and self._given is None:
+            self._align(world.rows_of(world.keyframes["map"][-1]))
+        return self._publish(rows, culled)
 
     def add_pair(self, pair: TwoView) -> MapUpdate | None:
         world = self._world
@@ -89,18 +97,26 @@ class IncrementalSfm:
         return self._publish(rows)
 
     def add_odometry(self, time: float, odom_from_cam: np.ndarray) -> None:
-        pass
+        """The optical frame's pose in metres, in any world frame. It may come before its keyframe or a little after."""
+        self._scale.add_odometry(time, odom_from_cam[:3, 3])
+
+    def set_mount(self, base_from_cam: np.ndarray) -> None:
+        """How the optical frame sits on a robot that stands level. Without it, up is taken from the scene."""
+        self._level.up_in_camera = base_from_cam[2, :3]
 
     def finish(self) -> MapUpdate:
         """Adjust the largest map as a whole and pose every frame against it. Mapping may go on afterwards."""
         self._catch_up()
         world, rows = self._world, self._largest()
         if len(rows) and self._frames.track_ids:
-            for row in rows if FINAL else ():
-                refind(world, row, self._mapper.images[world.keyframes["id"][row]])
-            refine(world, rows[rows >= world.frozen], 10, move=self._given is None, calibrate=True)
-            for row in rows if self._given is None else ():
-                self._frames.pose_again(world, row)
+            if self._given is None:
+                self._scale.measure(rows)
+                calibrate(world, rows[rows >= world.frozen], 8)
+                for row in rows:
+                    self._frames.pose_again(world, row)
+                self._align(rows, final=True)
+            else:
+                calibrate(world, rows, 8, move=False)
             self._corrections += 1
             self._publish(rows[:0])
         return self.update()
@@ -124,6 +140,7 @@ class IncrementalSfm:
             positions(world.points["ray"][points]), world.points["colour"][points], sightings,
             keyframes["id"][edges[counts >= 10]], self._trajectory(rows), bool(keyframes["metric"][rows].any()),
             len(self._frames.table), len(np.unique(keyframes["map"][keyframes["started"]])), self._loops,
+            self._level.up(rows) if self._given is not None and len(rows) else np.array([0.0, 0.0, 1.0]),
         )  # fmt: skip
 
     def state(self) -> dict[str, np.ndarray]:
@@ -131,6 +148,18 @@ class IncrementalSfm:
         self._catch_up()
         counts = np.array([self._loops, self._corrections])
         return self._world.state() | {"frames": self._frames.table.copy(), "counts": counts}
+
+    def _align(self, rows: np.ndarray, final: bool = False) -> None:
+        """Keep a map level and, given a source of scale, in metres. A stored map stays where it is."""
+        world = self._world
+        if rows[0] < world.frozen:
+            return
+        turn = self._level.correction(rows, final) if rows[0] >= self._stored else np.eye(3)
+        self._scale.measure(rows)
+        factor = self._scale.correction(rows, final)
+        if factor != 1 or not np.array_equal(turn, np.eye(3)):
+            world.move(rows, pose_from(factor * turn, np.zeros(3)))
+            self._corrections += 1
 
     def _catch_up(self) -> None:
         while self._tracked:

@@ -1,0 +1,82 @@
+"""Which way is up: from the camera's mount if it is known, else from the scene.
+
+Up lies in the plane through the camera and any vertical edge. It is found as the direction that most edges agree on,
+near the one that keeps the camera's horizon and its path level.
+"""
+
+import cv2
+import numpy as np
+
+from ..geometry.camera import Camera
+from ..geometry.patches import Packed, structure
+from .map import Map
+
+GRID_PX, MOST_EDGES, MOST_KEYFRAMES = 18, 200, 40
+TOLERATED_RAD, TOLERATED_METRIC_RAD = 0.06, 0.01
+"""A running map is turned only when it leans by more, since every turn makes the published pose jump."""
+
+
+class Level:
+    def __init__(self, world: Map) -> None:
+        self._world = world
+        self.up_in_camera: np.ndarray | None = None
+        self._edges: dict[int, np.ndarray] = {}
+        self._checked: dict[int, int] = {}
+        """How many keyframes each map had when it was last checked."""
+
+    def look_at(self, keyframe: int, image: Packed, camera: Camera) -> None:
+        """Keep the normals, in the optical frame, of the planes through a keyframe's straightest edges."""
+        if self.up_in_camera is not None or (len(self._edges) > MOST_KEYFRAMES and keyframe % 4):
+            return
+        pixels = np.mgrid[8 : camera.width - 8 : GRID_PX, 8 : camera.height - 8 : GRID_PX].reshape(2, -1).T
+        xx, xy, yy, _ = structure(image, np.array(pixels, np.float32, order="C"))
+        straightness = np.hypot(xx - yy, 2 * xy) / (xx + yy + 1)
+        best = np.argsort(-straightness)[: min(MOST_EDGES, np.count_nonzero(straightness > 0.85))]
+        angle = np.arctan2(2 * xy[best], (xx - yy)[best]) / 2
+        along = np.column_stack([-np.sin(angle), np.cos(angle)])
+        normals = np.cross(camera.bearings(pixels[best]), camera.bearings(pixels[best] + along))
+        self._edges[keyframe] = (normals / np.linalg.norm(normals, axis=1, keepdims=True)).astype(np.float16)
+        if len(self._edges) % 64 == 0:
+            self._edges = {key: self._edges[key] for key in self._edges if key == keyframe or self._world.row_of(key) is not None}
+
+    def up(self, rows: np.ndarray) -> np.ndarray:
+        """The unit vector, in the world of these keyframes."""
+        poses, keyframes = self._world.poses[rows], self._world.keyframes[rows]
+        if self.up_in_camera is not None:
+            return _unit((poses[:, :3, :3] @ self.up_in_camera).sum(axis=0))
+        head = _unit(-poses[:, :3, 1].sum(axis=0))
+        path = (poses[:, :3, 3] - poses[:, :3, 3].mean(axis=0)) / keyframes["distance"].mean()
+        travel = path.T @ path / len(rows)
+        habit = poses[:, :3, 0].T @ poses[:, :3, 0] / len(rows) + travel / (np.trace(travel) + 0.05)
+        habit += 0.02 * (np.eye(3) - np.outer(head, head))
+        up = _least(habit, head)
+        seen = [(pose, self._edges[key]) for pose, key in zip(poses, keyframes["id"]) if key in self._edges]
+        seen = seen[:: len(seen) // MOST_KEYFRAMES + 1]
+        normals = np.vstack([np.empty((0, 3)), *(edges.astype(float) @ pose[:3, :3].T for pose, edges in seen)])
+        for tolerance in np.geomspace(0.15, 0.015, 16):
+            weights = 1 / (1 + (normals @ up / tolerance) ** 2) ** 2
+            up = _least((normals.T * weights) @ normals + (0.005 * weights.sum() + 1) * habit, up)
+        return up
+
+    def correction(self, rows: np.ndarray, final: bool) -> np.ndarray:
+        """The rotation that levels a map: when it starts, when it has doubled and leans, and at the end."""
+        first = self._world.keyframes[rows[0]]
+        checked = self._checked.get(first["map"], 0)
+        if len(rows) < 2 * checked and not final:
+            return np.eye(3)
+        self._checked[first["map"]], up = len(rows), self.up(rows)
+        lean = np.arccos(np.clip(up[2], -1, 1))
+        is_exact = first["metric"] or self.up_in_camera is not None
+        if checked and not final and lean < (TOLERATED_METRIC_RAD if is_exact else TOLERATED_RAD):
+            return np.eye(3)
+        return cv2.Rodrigues(lean * _unit(np.array([up[1] + 1e-12, -up[0], 0])))[0]
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return vector / (np.linalg.norm(vector) + 1e-300)
+
+
+def _least(form: np.ndarray, side: np.ndarray) -> np.ndarray:
+    """The unit vector on this side that minimises a quadratic form."""
+    vector = np.linalg.eigh(form)[1][:, 0]
+    return vector if vector @ side > 0 else -vector

@@ -1,0 +1,37 @@
+"""Distances between keyframes as odometry measured them. Only lengths are used, so its frame does not matter."""
+
+import numpy as np
+
+from .map import Map
+
+REACH = 24
+"""A span looks back over at most this many keyframes,"""
+LONG = 0.2
+"""to the nearest that is this share of the scene's distance away: odometry's jitter would lengthen a short one."""
+ERROR, SLIP = 0.02, 0.15
+"""Relative errors of a span: the usual one, and one that suggests a slipping wheel or a reset."""
+PIXEL_ERROR = 0.5
+
+
+def spans_of(world: Map, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """For those of the rows that have a span: its earlier row, the row, and its length in metres and in the map."""
+    keyframes = world.keyframes
+    earlier = np.maximum(rows[:, None] - np.arange(1, REACH + 1), 0)
+    centres, odometry = world.poses[:, :3, 3], keyframes["odometry"]
+    ours = np.linalg.norm(centres[earlier] - centres[rows, None], axis=2)
+    metres = np.linalg.norm(odometry[earlier] - odometry[rows, None], axis=2)
+    usable = (ours > LONG * keyframes["distance"][rows, None]) & (metres > 0)
+    usable &= keyframes["map"][earlier] == keyframes["map"][rows, None]
+    which = np.flatnonzero(usable.any(axis=1))
+    nearest = usable[which].argmax(axis=1)
+    return earlier[which, nearest], rows[which], metres[which, nearest], ours[which, nearest]
+
+
+def weighted_spans(world: Map, rows: np.ndarray) -> np.ndarray | None:
+    """What bundle adjustment takes to keep a metric map's scale from drifting."""
+    rows = rows[world.keyframes["metric"][rows]]
+    if not len(rows):
+        return None
+    first, second, metres, ours = spans_of(world, rows)
+    weights = (PIXEL_ERROR / (ERROR * ours)) ** 2 / (1 + (np.log(metres / ours) / SLIP) ** 2) ** 2
+    return np.column_stack([first, second, metres, weights])
