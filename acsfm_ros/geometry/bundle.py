@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..jit import Bool1, F32x2, F64x1, F64x2, F64x3, I32x1, I64x1, helper, inline, kernel
-from .lens import CX, CY, FISHEYE, FX, FY, K1, K2, in_front
-from .rays import RHO, into_camera, marks_of, pose_row, sight, step_pose, tangents, weighted_error
+from .lens import CX, CY, FX, FY, K1, K2, in_front
+from .rays import RHO, marks_of, sight, weighted_error
 from .schur import add_spans, apply, eliminate, linearise, span_of
 from .skyline import row_origins, solve
 

@@ -37,7 +37,9 @@ def positions(rays: np.ndarray) -> np.ndarray:
     return rays[:, :3] + rays[:, 3:RHO] / rays[:, RHO:]
 
 
-
+def seen_from(world_from_cam: np.ndarray, rays: np.ndarray) -> np.ndarray:
+    """The points in one camera's frame, each multiplied by its rho."""
+    return (rays[:, 3:RHO] + rays[:, RHO:] * (rays[:, :3] - world_from_cam[:3, 3])) @ world_from_cam[:3, :3]
 
 
 def distances_from(world_from_cam: np.ndarray, rays: np.ndarray) -> np.ndarray:

@@ -192,4 +192,6 @@ def add_spans(poses: F64x3, blocks: I64x1, spans: F64x2, matrix: F64x1, origins:
         for a in range(2):
             for b in range(2):
                 if blocks[ends[a]] >= blocks[ends[b]] >= 0:
-                    add_outer(matrix, origins, blocks[ends[a]], blocks[ends[b]], jacobians[a], jacobians[b], spans[i, 3])
+                    add_outer(
+                        matrix, origins, blocks[ends[a]], blocks[ends[b]], jacobians[a], jacobians[b], spans[i, 3]
+                    )

@@ -12,8 +12,12 @@ from ..geometry.patches import Packed, structure
 from .map import Map
 
 GRID_PX, MOST_EDGES, MOST_KEYFRAMES = 18, 200, 40
-TOLERATED_RAD, TOLERATED_METRIC_RAD = 0.06, 0.01
+TOLERATED_RAD, TOLERATED_METRIC_RAD = 0.15, 0.01
 """A running map is turned only when it leans by more, since every turn makes the published pose jump."""
+
+
+YOUNG = 8
+"""Up to this many keyframes the camera is still near the origin, and a turn about that moves it little."""
 
 
 class Level:
@@ -37,7 +41,9 @@ class Level:
         normals = np.cross(camera.bearings(pixels[best]), camera.bearings(pixels[best] + along))
         self._edges[keyframe] = (normals / np.linalg.norm(normals, axis=1, keepdims=True)).astype(np.float16)
         if len(self._edges) % 64 == 0:
-            self._edges = {key: self._edges[key] for key in self._edges if key == keyframe or self._world.row_of(key) is not None}
+            self._edges = {
+                key: self._edges[key] for key in self._edges if key == keyframe or self._world.row_of(key) is not None
+            }
 
     def up(self, rows: np.ndarray) -> np.ndarray:
         """The unit vector, in the world of these keyframes."""
@@ -62,12 +68,13 @@ class Level:
         """The rotation that levels a map: when it starts, when it has doubled and leans, and at the end."""
         first = self._world.keyframes[rows[0]]
         checked = self._checked.get(first["map"], 0)
-        if len(rows) < 2 * checked and not final:
+        is_young = not checked or len(rows) <= YOUNG
+        if len(rows) < 2 * checked and not (final or is_young):
             return np.eye(3)
         self._checked[first["map"]], up = len(rows), self.up(rows)
         lean = np.arccos(np.clip(up[2], -1, 1))
         is_exact = first["metric"] or self.up_in_camera is not None
-        if checked and not final and lean < (TOLERATED_METRIC_RAD if is_exact else TOLERATED_RAD):
+        if not (final or is_young) and lean < (TOLERATED_METRIC_RAD if is_exact else TOLERATED_RAD):
             return np.eye(3)
         return cv2.Rodrigues(lean * _unit(np.array([up[1] + 1e-12, -up[0], 0])))[0]
 

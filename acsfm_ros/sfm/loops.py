@@ -58,7 +58,9 @@ def find_tie(world: Map, pair: TwoView, images: dict[int, Packed]) -> Tie | None
     both = same & world.is_measured(theirs) & world.is_measured(ours)
     if both.sum() < FEWEST_MATCHES // 2 and world.keyframes["started"][[held, moved]].all() and not same_map:
         return None
-    scale = np.median(ratios[both]) if both.sum() >= FEWEST_MATCHES // 2 else 1.0 if same_map else np.median(ratios[same])
+    scale = (
+        np.median(ratios[both]) if both.sum() >= FEWEST_MATCHES // 2 else 1.0 if same_map else np.median(ratios[same])
+    )
     if not 1e-4 < scale < 1e4:
         return None
     correction = pose @ np.diag([scale, scale, scale, 1]) @ invert(world.poses[moved])
@@ -111,9 +113,6 @@ def _weld(world: Map, tie: Tie, image: Packed | None) -> None:
     world.merge(tie.kept, tie.dropped)
     if image is not None:
         refind(world, tie.moved, image)
-
-
-
 
 
 def _size(world: Map, tie: Tie) -> tuple[float, float, float]:

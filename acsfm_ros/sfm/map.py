@@ -42,7 +42,15 @@ POINT = np.dtype(
     align=True,
 )
 CAMERA = np.dtype(
-    [("id", "i4"), ("size", "i4", 2), ("model", "i4"), ("calibrated", "?"), ("nominal", "?"), ("lens", "f8", LENS_SIZE)], align=True
+    [
+        ("id", "i4"),
+        ("size", "i4", 2),
+        ("model", "i4"),
+        ("calibrated", "?"),
+        ("nominal", "?"),
+        ("lens", "f8", LENS_SIZE),
+    ],
+    align=True,
 )
 MEASURED_PX = 6.0
 """A point's depth counts as measured above this parallax."""

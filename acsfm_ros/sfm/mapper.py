@@ -35,7 +35,11 @@ class Mapper:
         world = self.world
         if keyframe.camera_id not in world.cameras:
             world.cameras[keyframe.camera_id] = keyframe.camera
-            if keyframe.camera.calibrated and keyframe.camera.model == "plumb_bob" and not any(keyframe.camera.distortion):
+            if (
+                keyframe.camera.calibrated
+                and keyframe.camera.model == "plumb_bob"
+                and not any(keyframe.camera.distortion)
+            ):
                 world.nominal.add(keyframe.camera_id)
         image = pack(smooth(cv2.cvtColor(keyframe.image, cv2.COLOR_BGR2GRAY)))
         row = world.add_keyframe(mark(image, keyframe.pixels))
@@ -122,7 +126,10 @@ class Mapper:
         """At ever longer intervals, so that the cost stays a share of the run, and only while the map is small."""
         if not self.world.camera_of(row).calibrated:
             return max(1.4 * self._calibrated_at, 6) <= count < CALIBRATING
-        return self.world.keyframes["camera"][row] in self.world.nominal and max(2 * self._calibrated_at, 24) <= count < CALIBRATING
+        return (
+            self.world.keyframes["camera"][row] in self.world.nominal
+            and max(2 * self._calibrated_at, 24) <= count < CALIBRATING
+        )
 
     def cull(self) -> list[int]:
         """Drop the keyframe that has just left the window, if an older one stands in the same place. Gives its id."""

@@ -20,7 +20,6 @@ from .reports import covisible_with, sightings_of
 from .scale import Scale
 from .tracker import Snapshot, snapshot_of
 
-
 ADVICE = {
     State.INITIALISING: "no parallax yet: move sideways",
     State.TRACKING: "",

@@ -62,4 +62,12 @@ def snapshot_of(world: Map, row: int, track_ids: np.ndarray) -> Snapshot:
     slots = np.flatnonzero(world.seen[row, : len(track_ids)] >= 0)
     track_ids, points = track_ids[slots], world.seen[row, slots]
     rays, keyframe = world.points["ray"][points], world.keyframes[row].copy()
-    return Snapshot(keyframe, world.camera_of(row), track_ids, rays, world.stiffness(points), world.is_measured(points), world.pixels[row, slots])
+    return Snapshot(
+        keyframe,
+        world.camera_of(row),
+        track_ids,
+        rays,
+        world.stiffness(points),
+        world.is_measured(points),
+        world.pixels[row, slots],
+    )
