@@ -9,6 +9,7 @@ a file repeat exactly. Reading, ingest, dense work and saving depend on no timin
 """
 
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,28 +66,31 @@ class Pipeline:
         sfm = PhotoSfm(config, aids.poses, state) if photos else IncrementalSfm(config, aids.poses, state)
         self._sfm = watch.stage("incremental_sfm", sfm)
         self._dense = dense and watch.stage("dense_mapper", dense)
-        self._has_new_photos = False
+        self.newest: Keyframe | None = None
         for keyframe in recorder.file.keyframes():
             self._share_keyframe(keyframe)
         if state and isinstance(sfm, IncrementalSfm):
             self._share_update(sfm.update())
 
-    def add(self, frame: Frame, wait: bool = True) -> Pose:
-        return self._pose(*self._ingest.add(frame), wait)
+    def add(self, frame: Frame) -> Pose:
+        return self._pose(*self._ingest.add(frame), wait=True)
 
     def run(self, frames: Iterator[Frame], live: bool) -> Generator[Pose, None, None]:
         """Like `add` for each frame, with ingest running ahead on the other cores."""
+        seen: Generator[tuple[Tracks, Keyframe | None], None, None]
         if self.photos:
             described = in_order(lambda f: (f, self._photo_ingest.describe(f)), lambda: next(frames, None), CORES + 1)
-            return (self._pose(*self._photo_ingest.add(*photo), True) for photo in described)
-        if live:
-            return (self.add(frame, wait=False) for frame in frames)
-        return (self._pose(*seen, True) for seen in read_ahead(map(self._ingest.add, frames), FRAMES_AHEAD))
+            seen = (self._photo_ingest.add(*photo) for photo in described)
+        else:
+            seen = read_ahead(map(self._ingest.add, frames), 1 if live else FRAMES_AHEAD)
+        with closing(seen):
+            for tracks, keyframe in seen:
+                yield self._pose(tracks, keyframe, wait=not live)
 
     def finish(self) -> tuple[SparseModel, DenseModel | None]:
         """Adjust the map as a whole, pose every frame against it, and fuse the depth at those poses."""
         self.save()
-        if self.photos and (self._has_new_photos or not len(self._sfm.model().keyframes)):
+        if self.photos and (self.newest or not len(self._sfm.model().keyframes)):
             for pair in in_order(self._estimator.estimate, self._scheduler.next_request, PAIRS_AHEAD):
                 self._add_pair(pair)
         update = self._sfm.finish()
@@ -128,7 +132,7 @@ class Pipeline:
         self._recorder.add_keyframe(keyframe)
         self._share_keyframe(keyframe)
         self._share_update(self._sfm.add_keyframe(keyframe))
-        self._has_new_photos = self.photos
+        self.newest = keyframe
         while not self.photos and (request := self._scheduler.next_request()):
             self._add_pair(self._estimator.estimate(request))
         if self._view and self._view.show_keyframe(keyframe):

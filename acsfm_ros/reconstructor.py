@@ -18,6 +18,7 @@ from .ingest import are_photos
 from .ingest.photos import PHOTO_MEGAPIXELS
 from .io.anchor_files import load_anchors
 from .io.arrays import ArraySource
+from .io.calibration import same_shape
 from .io.map_file import MapFile
 from .io.reconstruction import Reconstruction, grid_of
 from .io.recorder import Recorder
@@ -30,7 +31,9 @@ from .sfm.collection import STATE_PREFIX
 from .warm_up import warm_up
 from .workers import Stopwatch, read_ahead
 
-DECODED_AHEAD, LIVE_AHEAD = 4, 2
+DECODED_AHEAD, LIVE_AHEAD = 4, 1
+LONGEST_INPUT_S = 24 * 3600
+STOPPED = "stopped on request: later frames were not read"
 
 
 class Reconstructor:
@@ -67,7 +70,7 @@ class Reconstructor:
         self._started_at: float | None = None
         self.stopped = False
         self._anchors = None if config.localize else load_anchors(config)
-        self._dense = DenseMapper(config) if config.dense and not config.localize else None
+        self._dense = DenseMapper(config, self._anchors) if config.dense and not config.localize else None
         with ExitStack() as self._resources:
             self._file = MapFile(map_path, writable=not (config.localize or read_only))
             self._resources.callback(self._file.close)
@@ -93,7 +96,7 @@ class Reconstructor:
             return None
         pipeline = self._start()
         self._start_clock()
-        pose = self._note(pipeline.add(frame)).world_from_cam
+        pose = self._note(pipeline.add(self._checked(frame))).world_from_cam
         return None if pose is None else pose.copy()
 
     def run(self, frames: Iterable[Frame], progress: Callable[[], object] = lambda: None) -> Reconstruction:
@@ -125,26 +128,22 @@ class Reconstructor:
         started_at = self._start_clock()
         sparse, dense = pipeline.finish()
         processing_s = time.perf_counter() - started_at
-        self._check_overlap("poses", self._aids.poses)
+        if fault := self._time_fault("poses", self._aids.poses):
+            raise InputError(fault)
         if not len(sparse.trajectory) or not len(sparse.keyframes):
             raise NoReconstruction(self._advice(pipeline.photos))
+        notes = [note for source in self._sources for note in source.notes]
+        notes += filter(None, [self._time_fault("odometry", pipeline.odometry), STOPPED if self.stopped else ""])
         facts: dict[str, Any] = {"photos": pipeline.photos, "processing_s": round(processing_s, 3)}
         facts["stage_s"] = {name: round(seconds, 3) for name, seconds in sorted(self._watch.seconds.items())}
-        facts["dropped"] = dict(sum((source.dropped for source in self._sources), Counter()))
-        facts["notes"] = [note for source in self._sources for note in source.notes]
-        if self.stopped:
-            facts["notes"].append("stopped on request; frames after that were not read")
-        try:
-            self._check_overlap("odometry", pipeline.odometry)
-        except InputError as error:
-            facts["notes"].append(str(error))
+        facts |= {"dropped": dict(sum((source.dropped for source in self._sources), Counter())), "notes": notes}
         depth_maps = self._dense.depth_maps() if self._dense else []
         if self._anchors and not sparse.metric:
-            own = [view for view in depth_maps if view.keyframe in sparse.keyframes]
-            facts["approximate_metres_per_unit"] = self._anchors.metres_per_unit(own)
+            facts["approximate_metres_per_unit"] = self._anchors.metres_per_unit(depth_maps)
         if self._view:
             self._view.show_result(sparse, dense)
-        return Reconstruction(sparse, self._file, self._recorder.online(), dense, grid_of(sparse, depth_maps), facts)
+        grid, newest = grid_of(sparse, depth_maps), None if pipeline.photos else pipeline.newest
+        return Reconstruction(sparse, self._file, self._recorder.online(), dense, grid, facts, newest)
 
     def close(self) -> None:
         """Save what has been posed and end the threads. A `Reconstruction` stays usable."""
@@ -165,23 +164,33 @@ class Reconstructor:
         return self._started_at
 
     def _read(self, source: Source) -> Generator[Frame, None, None]:
-        frames = takewhile(lambda _: not self.stopped, self._watch.items("input", source))
+        frames = takewhile(lambda _: not self.stopped, map(self._checked, self._watch.items("input", source)))
         if source.live:
             return read_ahead(frames, LIVE_AHEAD, shed=lambda: source.dropped.update(["shed"]))
         return read_ahead(frames, DECODED_AHEAD)
 
+    def _checked(self, frame: Frame) -> Frame:
+        if (mask := self._aids.mask) is not None and frame.camera:
+            (width, height), (rows, columns) = frame.camera.size, mask.shape[:2]
+            if not same_shape((columns, rows), (width, height)):
+                raise InputError(f"the mask is {columns}x{rows}, and frames of {width}x{height} have another shape")
+        return frame
+
     def _note(self, pose: Pose) -> Pose:
-        self._first, self._last = self._first or pose, pose
+        is_first, self._first, self._last = self._first is None, self._first or pose, pose
+        if is_first and (fault := self._time_fault("poses", self._aids.poses, ahead_s=LONGEST_INPUT_S)):
+            raise InputError(fault)
         return pose
 
-    def _check_overlap(self, name: str, given: Trajectory | None) -> None:
-        if given and self._first and self._last:
-            first, last = self._first.time, self._last.time
-            if given.times[0] > last or given.times[-1] < first:
-                raise InputError(
-                    f"the times of the {name} ({given.times[0]:.3f} to {given.times[-1]:.3f} s) "
-                    f"miss those of the frames ({first:.3f} to {last:.3f} s): put both on one clock, in seconds"
-                )
+    def _time_fault(self, name: str, given: Trajectory | None, ahead_s: float = 0) -> str:
+        if not (given and self._first and self._last):
+            return ""
+        if given.times[0] <= self._last.time + ahead_s and given.times[-1] >= self._first.time:
+            return ""
+        return (
+            f"the times of the {name} ({given.times[0]:.3f} to {given.times[-1]:.3f} s) miss those of the frames "
+            f"(from {self._first.time:.3f} s): put both on one clock, in seconds"
+        )
 
     def _advice(self, photos: bool) -> str:
         if self._last is None:

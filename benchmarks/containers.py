@@ -17,7 +17,8 @@ TICKS_PER_S = 90_000
 def write_video(path, images, times, codec="libx264", pixels="yuv420p", clockwise_deg=0, sound_s=0, crf=14):
     """`images` are upright; with `clockwise_deg` they are stored turned back, and tagged as a phone tags them."""
     with av.open(str(path), "w", options={"movflags": "faststart"} if path.suffix != ".mkv" else {}) as container:
-        options = {"crf": str(crf), "preset": "ultrafast", "x265-params": "log-level=none", "g": "30"}
+        options = {"crf": str(crf), "preset": "ultrafast", "g": "30"} if codec.startswith("libx") else {}
+        options |= {"x265-params": "log-level=none"} if codec == "libx265" else {}
         stream = container.add_stream(codec, rate=30, options=options)
         stream.height, stream.width = np.rot90(images[0], clockwise_deg // 90).shape[:2]
         stream.pix_fmt, stream.codec_context.time_base = pixels, Fraction(1, TICKS_PER_S)

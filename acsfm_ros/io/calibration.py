@@ -78,12 +78,17 @@ def fit_camera(camera: Camera, size: tuple[int, int], turns: int = 0) -> Camera:
                 f"is far from the middle of {width}x{height} images: add image_width and image_height to it"
             )
         return Camera(width, height, *astuple(camera)[2:])
-    if abs(width * camera.height - height * camera.width) > ROUNDING_PX * max(*camera.size, *size):
+    if not same_shape(size, camera.size):
         raise InputError(
             f"the calibration is for {camera.width}x{camera.height} images, and {width}x{height} has another shape: "
             "calibrate at this size, or give no calibration"
         )
     return camera.resized(width, height)
+
+
+def same_shape(size: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    """Whether one image size is the other, scaled evenly."""
+    return abs(size[0] * other[1] - size[1] * other[0]) <= ROUNDING_PX * max(*size, *other)
 
 
 def camera_from_info(info: Any, size: tuple[int, int], topic: str = "") -> Camera | None:

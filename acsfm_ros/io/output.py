@@ -58,7 +58,7 @@ def working_map(folder: Path) -> Iterator[Path]:
         yield path
     except BaseException as error:
         with suppress(InputError, OSError):
-            if isinstance(error, NoReconstruction) or not path.stat().st_size or not MapFile(path, False).state_names():
+            if isinstance(error, NoReconstruction) or not path.stat().st_size or not MapFile(path, False).online():
                 path.unlink()
         raise
     if path.name != MAP:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..geometry.camera import Camera
 from ..geometry.poses import Trajectory, pose_from
-from ..records import DenseModel, DepthMap, SparseModel
+from ..records import DenseModel, DepthMap, Keyframe, SparseModel
 from .calibration import write_calibration
 from .colmap import write_colmap
 from .grid import OccupancyGrid, occupancy_grid, write_grid
@@ -27,7 +27,7 @@ from .tum import write_tum
 
 @dataclass(frozen=True)
 class Reconstruction:
-    """The largest map. `map_file` must hold its keyframes."""
+    """The largest map. Its keyframes' images are read from `map_file`."""
 
     sparse: SparseModel
     map_file: MapFile
@@ -38,6 +38,8 @@ class Reconstruction:
     """In the world levelled by `level_from_world`."""
     facts: dict[str, Any] = field(default_factory=dict)
     """What the host adds to the report: timings, dropped frames, notes."""
+    newest: Keyframe | None = None
+    """This run's last video keyframe, whose camera may not be the stored map's."""
 
     @property
     def trajectory(self) -> Trajectory:
@@ -46,8 +48,10 @@ class Reconstruction:
     @property
     def camera(self) -> Camera:
         """The calibration used or found, at the input's resolution; of several, the one that took most keyframes."""
+        if (newest := self.newest) and newest.camera_id in self.sparse.cameras:
+            return self.sparse.cameras[newest.camera_id].resized(*newest.input_size)
         fields = self.map_file.keyframe_fields()
-        uses = Counter((fields[k]["camera_id"], *fields[k]["input_size"]) for k in self.sparse.keyframes.tolist())
+        uses = Counter((fields[k]["camera_id"], *fields[k]["input_size"]) for k in self._stored().keyframes.tolist())
         camera_id, width, height = uses.most_common(1)[0][0]
         return self.sparse.cameras[camera_id].resized(width, height)
 
@@ -79,7 +83,7 @@ class Reconstruction:
                 report["no_grid"] = "no dense depth was measured"
             else:
                 report["no_grid"] = "the scale is unknown: give odometry, the camera's height or poses"
-            write_colmap(stage / "colmap", self.sparse, self.map_file)
+            write_colmap(stage / "colmap", self._stored(), self.map_file)
             if not same_file(folder / MAP, self.map_file.path):
                 self.map_file.copy_to(stage / MAP)
             (stage / "preview.png").write_bytes(cv2.imencode(".png", self.preview())[1].tobytes())
@@ -89,7 +93,8 @@ class Reconstruction:
 
     def preview(self) -> np.ndarray:
         """The BGR image of preview.png."""
-        jpeg = self.map_file.jpeg(self.sparse.keyframes[len(self.sparse.keyframes) // 2])
+        keyframes = self._stored().keyframes
+        jpeg = self.map_file.jpeg(keyframes[len(keyframes) // 2])
         photo: Any = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
         return render_preview(
             self.sparse, self.dense, level_from_world(self.sparse), photo, "   |   ".join(self.summary())
@@ -107,6 +112,12 @@ class Reconstruction:
             f"{report['loops']} loop{'' if report['loops'] == 1 else 's'}",
             f"a path of {path:.1f} m" if report["metric"] else "scale unknown",
         ]
+
+    def _stored(self) -> SparseModel:
+        """Without the keyframes that only served to localise, which no file holds."""
+        sparse = self.sparse
+        kept = np.isin(sparse.keyframes, list(self.map_file.keyframe_fields()))
+        return replace(sparse, keyframes=sparse.keyframes[kept], world_from_cam=sparse.world_from_cam[kept])
 
 
 def level_from_world(sparse: SparseModel) -> np.ndarray:

@@ -50,8 +50,9 @@ class VideoSource(Source):
         camera_for = functools.cache(self._camera_for)
         with self._open() as container:
             stream = _video_stream(container)
-            large = stream.codec_context.width * stream.codec_context.height > THREADED_MEGAPIXELS * 1e6
-            stream.thread_type, stream.thread_count = "AUTO", 0 if large and not self.live else 1
+            decoder = stream.codec_context
+            large = decoder.width * decoder.height > THREADED_MEGAPIXELS * 1e6
+            decoder.thread_type, decoder.thread_count = "AUTO", 0 if large and not self.live else 1
             period_s = 1 / float(stream.average_rate or stream.guessed_rate or 30)
             first, time, turns = None, -period_s, 0
             for picture in self._pictures(container, stream):
