@@ -1,6 +1,5 @@
 """`dense_mapper`: depth, the dense cloud, the mesh and the occupancy grid."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from std_msgs.msg import Header
 from visualization_msgs.msg import Marker, MarkerArray
 
 from ..dense import DenseMapper
+from ..io.anchor_files import load_anchors
 from ..io.grid import OccupancyGrid, occupancy_grid
 from ..records import DenseModel, DepthMap, MapUpdate
 from .follower import FollowerNode
@@ -36,7 +36,7 @@ class DenseNode(FollowerNode):
         self._update: MapUpdate | None = None
         self._stamps_ns: dict[int, int] = {}
         self._stamp_ns = self._depth_maps = 0
-        return DenseMapper(self.settings.config)
+        return DenseMapper(self.settings.config, load_anchors(self.settings.config))
 
     def on_reset(self) -> None:
         header, nothing = self._header(), np.empty((0, 3), np.uint8)
@@ -90,9 +90,9 @@ class DenseNode(FollowerNode):
         if not self._depth_maps or (update := self._update) is None:
             return
         version = self.epoch, self._depth_maps, update.corrections, update.active_map
-        header, surface = self._header(), functools.cache(self.stage.snapshot)
-        self._cloud.refresh(version, lambda: cloud_message(header, (s := surface()).points, s.colours, s.source))
-        self._mesh.refresh(version, lambda: _mesh_bytes(header, surface()))
+        header, surface = self._header(), self.stage.snapshot
+        self._cloud.refresh(version, lambda: _cloud_message(header, surface(mesh=False)))
+        self._mesh.refresh(version, lambda: _mesh_bytes(header, surface(mesh=True)))
         self._grid.refresh(version, lambda: (grid := self._occupancy(update)) and grid_message(header, grid))
 
     def _occupancy(self, update: MapUpdate) -> OccupancyGrid | None:
@@ -100,6 +100,10 @@ class DenseNode(FollowerNode):
             return None
         views = [view for view in self.stage.depth_maps() if view.map_id == update.active_map]
         return occupancy_grid(views, self.settings.camera_height_m)
+
+
+def _cloud_message(header: Header, surface: DenseModel) -> PointCloud2:
+    return cloud_message(header, surface.points, surface.colours, surface.source)
 
 
 def _mesh_bytes(header: Header, surface: DenseModel) -> bytes:

@@ -23,7 +23,8 @@ class Parameters(Config):
 
     @property
     def config(self) -> Config:
-        return Config(**{entry.name: getattr(self, entry.name) for entry in fields(Config)})
+        values = {entry.name: getattr(self, entry.name) for entry in fields(Config)}
+        return Config(**values | {name: os.path.expanduser(values[name]) for name in ("anchor_database", "anchor_forest")})
 
 
 def ros_home() -> Path:
