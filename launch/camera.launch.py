@@ -21,6 +21,7 @@ PARAMETERS = {
 ARGUMENTS = {
     "image": ("image_raw", "The image topic. Its camera_info is found beside it."),
     "odom": ("odom", "The odometry topic, if there is one."),
+    "localize": ("", "True to pose frames in map_file without changing it."),
     "params_file": ([CONFIG, "/params.yaml"], "A parameter file. The arguments above override it."),
     "use_sim_time": ("false", "Take the time from /clock."),
     "nodes": (NODES, "The executables to start on this host; all_nodes is the five in one process."),
@@ -31,7 +32,8 @@ ARGUMENTS = {
 def nodes(context):
     given = context.launch_configurations
     overrides = {name: ParameterValue(LaunchConfiguration(name), value_type=str) for name in PARAMETERS if given[name]}
-    parameters = [given["params_file"], overrides | {"use_sim_time": LaunchConfiguration("use_sim_time")}]
+    overrides |= {name: LaunchConfiguration(name) for name in ("localize", "use_sim_time") if given[name]}
+    parameters = [given["params_file"], overrides]
     remappings = [("image_raw", given["image"]), ("odom", given["odom"])]
     return [
         Node(package="acsfm_ros", executable=name, parameters=parameters, remappings=remappings, output="screen")
