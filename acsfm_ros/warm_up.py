@@ -19,7 +19,7 @@ MAX_COMPILERS = 8
 """Each takes about 400 MB, and the slowest module sets the pace beyond this."""
 UNUSED_FOR_S = 30 * 24 * 3600
 
-_PACKAGE = Path(__file__).resolve().parent
+_PACKAGE = Path(__file__).parent  # not resolved: the cache is named by the path that the source is imported from
 
 
 def warm_up(notify: Callable[[str], object] | None = None, skip: Collection[str] = ()) -> None:
