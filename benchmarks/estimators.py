@@ -1,6 +1,6 @@
 """The estimators beside PoseLib and OpenCV's USAC, on one thread. The peers get their best threshold; ours get none.
 
-    python -m benchmarks.estimators [real] [grid] [noise] [unrelated] [kernels]
+python -m benchmarks.estimators [real] [grid] [noise] [unrelated]
 """
 
 import itertools
@@ -99,7 +99,7 @@ def grid():
     rows = []
     for name, n, share in itertools.product(MODELS, (100, 1000, 10_000), (0.2, 0.5, 0.9)):
         error, ours, *peers = MODELS[name]
-        trials = {100: 60, 1000: 24, 10_000: 8}[n] // (2 if name == "fundamental" and share < 0.5 else 1)
+        trials = {100: 100, 1000: 24, 10_000: 6}[n]
         scenes = [make_scene(seed, n, share, planar=name == "homography") for seed in range(trials)]
         theirs = [peer_at_best(peer, error, scenes) for peer in peers]
         errors, times = zip(measure(ours, error, scenes, None), *theirs)
@@ -122,15 +122,30 @@ def noise(trials=100):
         fits = [acsfm_ros.estimate_essential(s.pixels1, s.pixels2, PINHOLE) for s in scenes]
 
         def mean_error(poses, scenes=scenes):
-            errors = [pose_error_deg(pose, s.second_from_first) if pose is not None else np.inf for pose, s in zip(poses, scenes)]
+            errors = [
+                pose_error_deg(pose, s.second_from_first) if pose is not None else np.inf
+                for pose, s in zip(poses, scenes)
+            ]
             return float(np.fmin(errors, FAILED_DEG).mean())
 
         ours = mean_error([field(fit, "second_from_first") for fit in fits])
-        theirs, best_px = min((mean_error([poselib_essential(s, k * noise_px) for s in scenes]), k * noise_px) for k in (1.5, 2, 3, 4, 6))
+        theirs, best_px = min(
+            (mean_error([poselib_essential(s, k * noise_px) for s in scenes]), k * noise_px) for k in (1.5, 2, 3, 4, 6)
+        )
         at_one = mean_error([poselib_essential(s, 1.0) for s in scenes])
         thresholds = np.percentile([fit.threshold_px for fit in fits if fit], (10, 50, 90))
         rows.append([noise_px, *map(float, thresholds), ours, theirs, best_px, ours / theirs, at_one])
-    header = ["noise px", "threshold px: 10%", "median", "90%", "error deg", "PoseLib", "at px", "ratio (<= 1.1)", "PoseLib at 1 px"]
+    header = [
+        "noise px",
+        "threshold px: 10%",
+        "median",
+        "90%",
+        "error deg",
+        "PoseLib",
+        "at px",
+        "ratio (<= 1.1)",
+        "PoseLib at 1 px",
+    ]
     print_table("Relative pose against noise", header, rows)
 
     sigma, low, median, high, ours, theirs, _, _, at_one = np.transpose(rows)
@@ -161,7 +176,9 @@ def unrelated_matches(trials=300):
     for layout in ("uniform", "clustered", "duplicated"):
         sets = [unrelated(seed, layout, n=(30, 100, 100, 1000)[seed % 4]) for seed in range(trials)]
         rows.append([layout, *(sum(solve(*matches) is not None for matches in sets) for solve in estimators.values())])
-    print_table(f"Models found in {trials} sets of unrelated matches (<= {trials // 100})", ["layout", *estimators], rows)
+    print_table(
+        f"Models found in {trials} sets of unrelated matches (<= {trials // 100})", ["layout", *estimators], rows
+    )
 
 
 def real():

@@ -58,7 +58,10 @@ def test_the_threshold_follows_the_noise_and_separates_the_matches(name, noise_p
 def test_exact_matches_give_exact_poses_through_every_lens(camera):
     for seed in range(5):
         s = make_scene(seed, noise_px=0, camera=camera)
-        relative, absolute = estimate_essential(s.pixels1, s.pixels2, camera), estimate_absolute_pose(s.pixels2, s.points, camera)
+        relative, absolute = (
+            estimate_essential(s.pixels1, s.pixels2, camera),
+            estimate_absolute_pose(s.pixels2, s.points, camera),
+        )
         assert relative.second_from_first == pytest.approx(s.second_from_first, abs=1e-3)
         assert absolute.cam_from_world == pytest.approx(s.second_from_first, abs=1e-4)
         turned = transform(pose_from(s.second_from_first[:3, :3], np.zeros(3)), s.points)
@@ -154,7 +157,9 @@ def test_a_few_points_off_a_dominant_plane_decide(name):
     found = 0
     for seed in range(20):
         s = make_scene(seed, n=300, share=0.8, planar=True)
-        s.pixels2[:36] = PINHOLE.project(transform(s.second_from_first, s.points[:36] * np.linspace(0.5, 0.8, 36)[:, None]))
+        s.pixels2[:36] = PINHOLE.project(
+            transform(s.second_from_first, s.points[:36] * np.linspace(0.5, 0.8, 36)[:, None])
+        )
         found += estimate(name, s).inliers[:36].mean() > 0.8
     assert found >= 19
 
@@ -181,6 +186,21 @@ def test_repeats_of_a_match_share_its_verdict_and_add_no_meaning(name):
     thrice = ESTIMATORS[name](*(np.tile(values, (3, 1)) for values in (s.pixels1, s.pixels2, s.points)))
     assert (thrice.inliers.reshape(3, -1) == thrice.inliers[:100]).all()
     assert thrice.log10_nfa == pytest.approx(once.log10_nfa, rel=0.1)
+
+
+@each_estimator
+def test_a_burnt_in_overlay_does_not_outrank_the_scene(name):
+    for seed in range(5):
+        scene = scene_for(name, seed, n=300, share=1, noise_px=0.3)
+        scene.pixels2[:90] = scene.pixels1[:90] = scene.exact1[:90]
+        assert estimate(name, scene).inliers[90:].mean() > 0.9
+
+
+def test_a_fundamental_matrix_is_found_among_four_times_as_many_wrong_matches():
+    """Only one run in eight draws a sample of seven right matches."""
+    for seed in range(10):
+        scene = make_scene(seed, n=1000, share=0.2)
+        assert np.mean(estimate("fundamental", scene).inliers == scene.right) > 0.95
 
 
 def test_best_first_finds_a_share_that_even_sampling_misses():
@@ -238,7 +258,9 @@ def test_points_on_a_line_give_none(name, noise_px, share):
         s, rng = make_scene(seed, n=100, share=share), np.random.default_rng(seed)
         s.points[s.right] = np.linspace((-2, -1, 4), (2, 1.5, 8), s.right.sum())
         for pixels, pose in ((s.pixels1, np.eye(4)), (s.pixels2, s.second_from_first)):
-            pixels[s.right] = (PINHOLE.project(transform(pose, s.points)) + rng.normal(size=(100, 2)) * noise_px)[s.right]
+            pixels[s.right] = (PINHOLE.project(transform(pose, s.points)) + rng.normal(size=(100, 2)) * noise_px)[
+                s.right
+            ]
         assert estimate(name, s) is None
 
 
@@ -247,7 +269,12 @@ def test_any_array_layout_is_taken_and_left_unchanged(name):
     s = scene_for(name, 0)
     arrays = [values.astype(np.float32) for values in (s.pixels1, s.pixels2, s.points)]
     expected = ESTIMATORS[name](*arrays).inliers
-    for convert in (np.ndarray.tolist, np.asfortranarray, lambda a: a[:, None], lambda a: np.broadcast_to(a.astype(float), a.shape)):
+    for convert in (
+        np.ndarray.tolist,
+        np.asfortranarray,
+        lambda a: a[:, None],
+        lambda a: np.broadcast_to(a.astype(float), a.shape),
+    ):
         assert (ESTIMATORS[name](*map(convert, arrays)).inliers == expected).all()
 
 

@@ -55,7 +55,11 @@ def test_a_forced_threshold_holds_only_inside_its_block():
 
 @pytest.mark.parametrize(
     ("errors", "options", "name"),
-    [([[1.0]], {"alpha0": 1}, "errors_px"), ([1.0], {}, "area_px2"), ([1.0], {"alpha0": 1, "dimension": 3}, "dimension")],
+    [
+        ([[1.0]], {"alpha0": 1}, "errors_px"),
+        ([1.0], {}, "area_px2"),
+        ([1.0], {"alpha0": 1, "dimension": 3}, "dimension"),
+    ],
 )
 def test_bad_arguments_are_named(errors, options, name):
     with pytest.raises(ValueError, match=name):

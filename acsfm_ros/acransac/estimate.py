@@ -52,7 +52,7 @@ def estimate_rotation(
     run = _search(
         ROTATION, Matches(pixels1, pixels2, camera, camera2 or camera, False, window_px), best_first, max_iterations
     )
-    return run and rotation_fit(run)
+    return rotation_fit(run) if run else None
 
 
 def estimate_homography(
@@ -67,7 +67,9 @@ def estimate_homography(
     """H with pixels2 ~ H pixels1, for matched pixels (n, 2) in images of `size` (width, height)."""
     camera, ray_from_pixel, pixel_from_ray = _conditioning(*_sides(size))
     run = _search(HOMOGRAPHY, Matches(pixels1, pixels2, camera, camera, False, window_px), best_first, max_iterations)
-    return run and MatrixFit(*run.verdict(), _normalised(pixel_from_ray.dot(run.matrix).dot(ray_from_pixel)))
+    if not run:
+        return None
+    return MatrixFit(*run.verdict(), _normalised(pixel_from_ray.dot(run.matrix).dot(ray_from_pixel)))
 
 
 def estimate_fundamental(

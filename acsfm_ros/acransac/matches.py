@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from ..geometry.lens import CX, CY, FISHEYE, FX, FY, K1, LENS_SIZE, bearing_of, project_point
-from ..geometry.solvers.memory import Pointer, past, start_of
+from ..geometry.solvers.memory import Pointer, f32, i64, past, start_of
 from ..geometry.solvers.vectors import Vector, dot, load, plus, scaled, store
 from ..jit import F32x1, F64x1, F64x2, I32x1, U8x1, helper, inline, kernel
 
@@ -26,7 +26,7 @@ LARGEST_CELL_SHARE = 0.004
 LIMIT_PX = 1e5
 """No image is larger. A coordinate past this, such as a lost track's marker, must not overflow a sum or an index."""
 
-ONE = np.float32(1)
+ONE = f32(1)
 
 
 @inline
@@ -50,7 +50,7 @@ def random_below(counter: int, bound: int) -> int:
     z = np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return (np.int64(z >> np.uint64(33)) * bound) >> 31
+    return (i64(z >> np.uint64(33)) * bound) >> 31
 
 
 @kernel
@@ -80,10 +80,10 @@ def pack(
     if poison != 0:
         return -1
     if width == 2:
-        _mark_repeats(first, n, start_of(cells), len(cells), np.int64(1), slot_of, start_of(summary))
+        _mark_repeats(first, n, start_of(cells), len(cells), i64(1), slot_of, start_of(summary))
     else:
         store(start_of(summary), CENTRE, _medoid(first, n))
-    _mark_repeats(second, n, start_of(cells), len(cells), np.int64(2), slot_of, start_of(summary))
+    _mark_repeats(second, n, start_of(cells), len(cells), i64(2), slot_of, start_of(summary))
 
     ranked, distinct = past(slot_of, n), 0
     for i in range(n):
@@ -99,7 +99,7 @@ def pack(
             slot_of[i], kept = ranked[kept], kept + 1
         else:
             slot_of[i], repeats = repeats, repeats + 1
-        at = place_of(np.int64(slot_of[i]))
+        at = place_of(i64(slot_of[i]))
         if width == 2:
             data[at], data[at + LANES] = first[2 * i], first[2 * i + 1]
         else:
@@ -126,10 +126,10 @@ def _mark_repeats(pixels: Pointer, n: int, cells: Pointer, size: int, bit: int, 
     cell_px = min(math.sqrt(area / (CELLS_PER_MATCH * n)), LARGEST_CELL_SHARE * out[DIAGONAL])
     if bit == 2:
         out[AREA], out[DIAGONAL] = area, diagonal
-    per_px, stride, wrap = 1 / max(cell_px, 1e-3), np.int64(size * 0.381966) | 1, size - 1
+    per_px, stride, wrap = 1 / max(cell_px, 1e-3), i64(size * 0.381966) | 1, size - 1
     for i in range(n):
         u, v = (_bounded(pixels[2 * i]) + LIMIT_PX) * per_px, (_bounded(pixels[2 * i + 1]) + LIMIT_PX) * per_px
-        cell, near = np.int64(u) + np.int64(v) * stride, 0
+        cell, near = i64(u) + i64(v) * stride, 0
         for row in range(-1, 2):
             at = cell + row * stride
             near |= cells[(at - 1) & wrap] | cells[at & wrap] | cells[(at + 1) & wrap]
@@ -162,7 +162,7 @@ def _unproject(data: Pointer, n: int, lens: Pointer, epipolar: bool) -> None:
     bent = lens[FISHEYE] != 0
     for k in range(K1, LENS_SIZE):
         bent |= lens[k] != 0
-    fx, fy, cx, cy = np.float32(lens[FX]), np.float32(lens[FY]), np.float32(lens[CX]), np.float32(lens[CY])
+    fx, fy, cx, cy = f32(lens[FX]), f32(lens[FY]), f32(lens[CX]), f32(lens[CY])
     for start in range(0, n, LANES):
         block = past(data, place_of(start))
         if bent:

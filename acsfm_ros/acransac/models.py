@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..geometry.solvers.memory import Pointer, stack
+from ..geometry.solvers.memory import Pointer, f32, i64, stack
 from ..geometry.solvers.vectors import (
     FOCAL,
     MODEL_SIZE,
@@ -40,8 +40,8 @@ SAMPLE_SIZE = (5, 7, 4, 2, 3, 5)
 MOST_SOLUTIONS = (10, 3, 1, 1, 4, 4)
 PARAMETERS = (6, 9, 8, 3, 6, 7)
 
-FAR = np.float32(1e30)
-NOTHING = np.float32(0)
+FAR = f32(1e30)
+NOTHING = f32(0)
 
 
 @inline
@@ -128,11 +128,11 @@ def residuals(kind: int, model: Pointer, source: Pointer, target: Pointer, gate_
         for i in range(LANES):
             a, b = apply(turn, column(source, RAY + i)), column(target, RAY + i)
             ab, at, bt, apart = dot(a, b), dot(a, t), dot(b, t), plus(b, -ONE, a)
-            u = column(target, U_RAY + i)
-            distant = dot(apart, apart) * dot(u, u)
+            px_per_rad = column(target, U_RAY + i)
+            distant = dot(apart, apart) * dot(px_per_rad, px_per_rad)
             errors[i] = distant if (ab * bt < at) | (bt < ab * at) else errors[i]
-    count, gate = np.int32(0), np.float32(gate_px2)
+    count, gate = np.int32(0), f32(gate_px2)
     for i in range(LANES):
         out[i] = errors[i]
         count = np.int32(count + (errors[i] < gate))
-    return np.int64(count)
+    return i64(count)

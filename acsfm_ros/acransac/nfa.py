@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..geometry.solvers.memory import Pointer, bits_of, stack, start_of
+from ..geometry.solvers.memory import Pointer, bits_of, f32, i64, stack, start_of
 from ..jit import F64x1, helper, inline, kernel
 
 BINS = 256
@@ -21,9 +21,12 @@ FLOOR_PX = 1 / 16
 """Smaller residuals count as this, so that a few exact coincidences cannot outweigh many good matches."""
 
 _SHIFT = 20
-_FIRST = int(np.float32(FLOOR_PX**2).view(np.int32) >> _SHIFT) - 1
+_FIRST = int(f32(FLOOR_PX**2).view(np.int32) >> _SHIFT) - 1
 EDGES_PX2 = ((np.arange(BINS, dtype=np.int32) + _FIRST + 1) << _SHIFT).view(np.float32).astype(np.float64)
 LOG_EDGES_PX = np.log10(EDGES_PX2) / 2
+
+LOG_SHARPEST_PX = math.log10(0.25)
+"""Finer precision earns a model no rank, or the still pixels of a burnt-in clock would outrank a larger scene."""
 
 LARGEST_SHARE = 0.03
 """No threshold exceeds this share of the image's diagonal."""
@@ -58,7 +61,7 @@ def _log_factorials(bits: int) -> np.ndarray:
 @inline
 def bin_of(error_px2: float) -> int:
     """NaN and infinity fall in the last bin, which is never scored."""
-    return min(max(np.int64(bits_of(np.float32(error_px2)) >> _SHIFT) - _FIRST, 0), BINS - 1)
+    return min(max(i64(bits_of(f32(error_px2)) >> _SHIFT) - _FIRST, 0), BINS - 1)
 
 
 @inline
@@ -86,7 +89,7 @@ def least_nfa(
 ) -> tuple[float, int, int, float]:
     """The least log10 NFA over thresholds that admit at least 2 s matches, its bin, and those matches' number.
 
-    Last comes the sum of log10 NFA over the thresholds at which it is negative.
+    Last comes the sum of log10 NFA over the thresholds above a quarter pixel at which it is negative.
     """
     least, best_bin, best_k, k, area = math.inf, last_bin, 0, 0, 0.0
     log_alpha0 = math.log10(alpha0)
@@ -96,7 +99,7 @@ def least_nfa(
         if i >= first_bin and k > s and k >= 2 * s:
             log_alpha = log_alpha0 + dimension * LOG_EDGES_PX[i]
             value = constant + (k - s) * log_alpha - log_factorial[n - k] - log_factorial[k - s]
-            area += min(value, 0.0)
+            area += min(value, 0.0) if LOG_EDGES_PX[i] > LOG_SHARPEST_PX else 0.0
             if value < least:
                 least, best_bin, best_k = value, i, k
     return least, best_bin, best_k, area

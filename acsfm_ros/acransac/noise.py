@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from ..geometry.solvers.memory import Pointer, stack
+from ..geometry.solvers.memory import Pointer, f32, i64, stack
 from ..jit import helper, inline
 from .matches import LANES, ONE
 from .nfa import BINS, EDGES_PX2
@@ -45,7 +45,7 @@ def fit_noise(histogram: Pointer, n: int, inliers: int, median_px2: float, alpha
         counts[i] = 0
         for k in range(MERGED):
             counts[i] += histogram[MERGED * i + k]
-    best, most = (median_px2, np.int64(1), 0.0), -math.inf
+    best, most = (median_px2, i64(1), 0.0), -math.inf
     for choice in range(dimension - 1, len(TAILS)):
         tail, mass = TAILS[choice], MASSES[(dimension - 1) * len(TAILS) + choice]
         freedom = 2 * tail / dimension - 1
@@ -53,14 +53,18 @@ def fit_noise(histogram: Pointer, n: int, inliers: int, median_px2: float, alpha
         for step in range(STEPS + 1):
             share = (right + 1) / (n + 2)
             peak = share / (mass * (math.sqrt(scale_px2) if dimension == 1 else scale_px2))
-            softness, background = np.float32(1 / scale_px2), np.float32((1 - share) * alpha0 / peak)
+            softness, background = f32(1 / scale_px2), f32((1 - share) * alpha0 / peak)
             if step == STEPS:
                 break
             members = weights = squares = ONE - ONE
             for i in range(LANES):
                 z, height = density(CENTRES_PX2[i], softness, tail)
                 member = counts[i] * height / (height + background)
-                members, weights, squares = members + member, weights + member * z, squares + member * z * CENTRES_PX2[i]
+                members, weights, squares = (
+                    members + member,
+                    weights + member * z,
+                    squares + member * z * CENTRES_PX2[i],
+                )
             scale_px2, right = freedom * squares / weights, float(members)
         likelihood = n * math.log(peak)
         for i in range(LANES):

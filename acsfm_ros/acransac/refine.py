@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from ..geometry.solvers.memory import Pointer, past, stack
+from ..geometry.solvers.memory import Pointer, f32, past, stack
 from ..geometry.solvers.vectors import MODEL_SIZE, OFFSET, OPERATOR, apply, dot, load, load_matrix, plus, scaled
 from ..jit import helper, inline
 from .matches import LANES, ONE, RAY, RAY_U, RAY_V, TARGET, U_RAY, V_RAY, column, place_of, set_column
@@ -27,7 +27,9 @@ def improve(work: Work, model: Pointer, n: int, limit_px2: float, noise: Noise, 
     """Move the model last measured by one step toward the likeliest under `noise`, on the errors below the limit.
 
     A positive `leverage` bounds each epipolar match's (Mallows' weights). Otherwise a
-    wrong match far along its line could tilt the model until it fits. Gives the predicted fall of the weighted sum of squares, in square pixels.
+    wrong match far along its line could tilt the model until it fits.
+
+    Gives the predicted fall of the weighted sum of squares, in square pixels.
     """
     kind, errors, size = work.kind, work.errors, PARAMETERS[work.kind]
     step, moved, single = stack(9, np.float64), stack(MODEL_SIZE, np.float64), stack(MODEL_SIZE, np.float32)
@@ -43,7 +45,7 @@ def improve(work: Work, model: Pointer, n: int, limit_px2: float, noise: Noise, 
             tangents[12 * j + k] = (moved[OPERATOR + k] - model[OPERATOR + k]) / DIFFERENCE
     copy_model(model, single)
 
-    limit, softness, background = np.float32(limit_px2), np.float32(1 / noise[0]), np.float32(noise[2])
+    limit, softness, background = f32(limit_px2), f32(1 / noise[0]), f32(noise[2])
     weights, jacobian = stack(LANES, np.float32), stack(1280, np.float32)
     for sweep in range(2 if leverage > 0 else 1):
         for k in range(SIDE * SIDE):
@@ -56,7 +58,7 @@ def improve(work: Work, model: Pointer, n: int, limit_px2: float, noise: Noise, 
             if kind <= FUNDAMENTAL:
                 _epipolar_rows(single, past(work.data, place_of(start)), weights, tangents, size, jacobian)
                 if sweep:
-                    _bound_leverage(jacobian, size, unbounded, np.float32(leverage))
+                    _bound_leverage(jacobian, size, unbounded, f32(leverage))
                 _accumulate(jacobian, size, LANES, normal)
             else:
                 _transfer_rows(single, past(work.data, place_of(start)), weights, tangents, size, jacobian)
@@ -69,7 +71,9 @@ def improve(work: Work, model: Pointer, n: int, limit_px2: float, noise: Noise, 
 
 
 @inline
-def _epipolar_rows(model: Pointer, source: Pointer, weights: Pointer, tangents: Pointer, size: int, out: Pointer) -> None:
+def _epipolar_rows(
+    model: Pointer, source: Pointer, weights: Pointer, tangents: Pointer, size: int, out: Pointer
+) -> None:
     """A block's weighted derivatives, then its residuals. Sampson's error varies as g' M p at the corrected rays."""
     m, target = load_matrix(model, OPERATOR), past(source, TARGET)
     p, g = stack(192, np.float32), stack(192, np.float32)
@@ -90,7 +94,9 @@ def _epipolar_rows(model: Pointer, source: Pointer, weights: Pointer, tangents: 
 
 
 @inline
-def _transfer_rows(model: Pointer, source: Pointer, weights: Pointer, tangents: Pointer, size: int, out: Pointer) -> None:
+def _transfer_rows(
+    model: Pointer, source: Pointer, weights: Pointer, tangents: Pointer, size: int, out: Pointer
+) -> None:
     """The same for a transfer error, with the u of every match and then the v."""
     m, offset, target = load_matrix(model, OPERATOR), load(model, OFFSET), past(source, TARGET)
     gu, gv = stack(192, np.float32), stack(192, np.float32)
@@ -120,10 +126,10 @@ def _bound_leverage(rows: Pointer, size: int, triangle: Pointer, most: float) ->
         for i in range(LANES):
             solved[j * LANES + i] = rows[j * ROWS + i]
         for k in range(j):
-            factor = np.float32(triangle[k * SIDE + j] / triangle[k * SIDE + k])
+            factor = f32(triangle[k * SIDE + j] / triangle[k * SIDE + k])
             for i in range(LANES):
                 solved[j * LANES + i] -= factor * solved[k * LANES + i]
-        shrink = np.float32(1 / triangle[j * SIDE + j])
+        shrink = f32(1 / triangle[j * SIDE + j])
         for i in range(LANES):
             leverage[i] += solved[j * LANES + i] * solved[j * LANES + i] * shrink
     for i in range(LANES):

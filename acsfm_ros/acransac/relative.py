@@ -8,7 +8,7 @@ import numpy as np
 from ..geometry.camera import Camera
 from ..geometry.outcome import Outcome
 from ..geometry.poses import pose_from
-from ..geometry.solvers.memory import start_of
+from ..geometry.solvers.memory import i64, start_of
 from ..geometry.solvers.vectors import FOCAL, MODEL_SIZE, TRANSLATION, apply, dot, load_matrix, plus
 from ..jit import F32x1, F64x1, I32x1, kernel
 from .fits import RelativePoseFit
@@ -141,6 +141,6 @@ def _parallax_deg(run: Run, inliers: np.ndarray) -> float:
 def _squared_chords(blocks: F32x1, slots: I32x1, model: F64x1, out: F64x1) -> None:
     data, turn = start_of(blocks), load_matrix(start_of(model), 0)
     for i in range(len(slots)):
-        at = place_of(np.int64(slots[i]))
+        at = place_of(i64(slots[i]))
         apart = plus(apply(turn, column(data, at)), -1.0, column(data, at + TARGET))
         out[i] = dot(apart, apart)

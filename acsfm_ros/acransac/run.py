@@ -18,7 +18,7 @@ LEAST_SHARE = 0.02
 NO_MODELS = np.empty((0, MODEL_SIZE))
 MOST_CELL_BITS = 22
 TRANSFER_LOG_NFA = -2.0
-"""A transfer model must reach this. Its bound is so tight that NFA <= 1 lets about one junk set in a hundred through."""
+"""A transfer model must reach this. Its bound is so tight that NFA <= 1 passes about one junk set in a hundred."""
 
 
 def as_rows(values: np.ndarray, name: str, width: int) -> np.ndarray:

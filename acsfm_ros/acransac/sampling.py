@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..geometry.solvers.memory import Pointer, stack
+from ..geometry.solvers.memory import Pointer, i64, stack
 from ..geometry.solvers.vectors import store
 from ..jit import inline
 from .matches import TARGET, column, place_of, random_below
@@ -19,7 +19,7 @@ UNRANKED_AFTER = 10_000
 @inline
 def reach_at(iteration: int, s: int, n: int) -> int:
     """How many of the best matches a best-first sample is drawn from."""
-    return min(3 * s + np.int64(GROWTH * math.sqrt(iteration) + iteration * n / UNRANKED_AFTER), n)
+    return min(3 * s + i64(GROWTH * math.sqrt(iteration) + iteration * n / UNRANKED_AFTER), n)
 
 
 @inline
@@ -31,7 +31,7 @@ def draw(number: int, s: int, slots: Pointer, reach: int, data: Pointer, source:
         for j in range(i):
             pick = reach - s + i if picks[j] == pick else pick
         picks[i] = pick
-        at = place_of(np.int64(slots[pick]))
+        at = place_of(i64(slots[pick]))
         store(source, 3 * i, column(data, at))
         store(target, 3 * i, column(data, at + TARGET))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..geometry.solvers.memory import Pointer, past, stack
+from ..geometry.solvers.memory import Pointer, i64, past, stack
 from ..geometry.solvers.vectors import MODEL_SIZE, cross, dot
 from ..jit import helper, inline
 from .matches import LANES, TARGET, U_RAY, column, place_of
@@ -49,7 +49,7 @@ def measure(work: Work, model: Pointer, n: int, gate_px2: float, needed: float) 
 def judge(work: Work, model: Pointer, s: int, models: int, bar: float) -> Score:
     """Score the model last measured, as one of `models` fitted to s matches. Only a rank under `bar` meets decoys."""
     state, histogram, table = work.state, work.histogram, work.log_factorial
-    n, dimension, alpha0 = np.int64(state[DISTINCT]), dimension_of(work.kind), state[ALPHA0]
+    n, dimension, alpha0 = i64(state[DISTINCT]), dimension_of(work.kind), state[ALPHA0]
     first, last = bin_ending_at(state[LEAST_PX]), bin_ending_at(state[MOST_PX])
     clear(histogram)
     for i in range(n):
@@ -60,7 +60,7 @@ def judge(work: Work, model: Pointer, s: int, models: int, bar: float) -> Score:
         rate = _decoy_rate(work, model, n, last)
         if rate > alpha0:
             log_nfa, best, inliers, _ = least_nfa(histogram, n, s, models, rate, dimension, first, last, table)
-    median, below = 0, np.int64(histogram[0])
+    median, below = 0, i64(histogram[0])
     while 2 * below < inliers:
         median += 1
         below += histogram[median]
@@ -96,11 +96,11 @@ def _decoy_rate(work: Work, model: Pointer, n: int, last_bin: int) -> float:
 
 @helper
 def on_one_line(work: Work, s: int) -> bool:
-    """Whether the result's inliers lie within twice its threshold of one image line, which leaves the model free.
+    """Whether the result's inliers lie within three thresholds of one image line, which leaves the model free.
 
     Up to 2 s - 3 of them may lie off it, since a free model takes in a few wrong matches.
     """
-    n, threshold_px2 = np.int64(work.state[DISTINCT]), work.state[THRESHOLD_PX] ** 2
+    n, threshold_px2 = i64(work.state[DISTINCT]), work.state[THRESHOLD_PX] ** 2
     trials, previous = 0, -1
     for slot in range(n):
         if work.errors[slot] < threshold_px2:
@@ -111,7 +111,7 @@ def on_one_line(work: Work, s: int) -> bool:
                     if work.errors[other] < threshold_px2:
                         there = place_of(other) + TARGET
                         gap, u = dot(line, column(work.data, there)), column(work.data, there + U_RAY)
-                        far = gap * gap * dot(u, u) > 4 * threshold_px2 * dot(line, line)
+                        far = gap * gap * dot(u, u) > 9 * threshold_px2 * dot(line, line)
                         on, off = on + 1 - far, off + far
                         if off > 2 * s - 3:
                             break

@@ -12,10 +12,11 @@ KIND, MATCHES, DISTINCT, ALPHA0, LEAST_PX, MOST_PX, BEST_FIRST, LEAST_SHARE = ra
 # result's NFA.
 ENOUGH, RAW_RANK, BEST_RANK, LOG_NFA = range(8, 12)
 # These start at zero: samples drawn; the early test, which wants NEEDED errors under the gate; samples still to draw
-# among the matches near the best model, and how many those are; and the result's threshold.
-ITERATION, GATE_PX2, NEEDED, INNER, NEAR, THRESHOLD_PX = range(12, 18)
+# among the matches near the best model, and how many those are; the most errors under the gate
+# before any model was meaningful; and the result's threshold.
+ITERATION, GATE_PX2, NEEDED, INNER, NEAR, RECORD, THRESHOLD_PX = range(12, 19)
 # The best model, and the same after its polish.
-BEST = 18
+BEST = 19
 RESULT = BEST + MODEL_SIZE
 STATE_SIZE = RESULT + MODEL_SIZE
 
@@ -28,4 +29,5 @@ class Work(NamedTuple):
     data: Pointer
     errors: Pointer
     histogram: Pointer
+    near: Pointer
     log_factorial: Pointer

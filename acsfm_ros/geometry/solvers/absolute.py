@@ -6,7 +6,7 @@ import numpy as np
 
 from ...jit import helper
 from .algebra import intersect_conics, null_space
-from .memory import Pointer, stack
+from .memory import Pointer, i64, stack
 from .vectors import (
     ZERO,
     apply,
@@ -19,7 +19,6 @@ from .vectors import (
     plus,
     product,
     scaled,
-    store,
     store_model,
     transposed,
 )
@@ -79,7 +78,7 @@ def solve_pose_and_focal(source: Pointer, target: Pointer, models: Pointer) -> i
         for k in range(3):
             columns[8 * k + i], columns[8 * (k + 3) + i] = -y * source[3 * i + k], x * source[3 * i + k]
         columns[8 * 6 + i], columns[8 * 7 + i] = -y, x
-    null_space(columns, np.int64(6), basis)
+    null_space(columns, i64(6), basis)
     first = load(basis, 0), load(basis, 9), load(basis, 18)
     second = load(basis, 3), load(basis, 12), load(basis, 21)
     shifts = load(basis, 6), load(basis, 15), load(basis, 24)

@@ -3,10 +3,9 @@
 import math
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ...jit import helper, inline
-from .memory import Pointer, add_eight, bits_of, past, stack
+from .memory import Pointer, add_eight, bits_of, f32, i64, lowest_bit, past, stack
 from .vectors import (
     Matrix,
     cofactors,
@@ -50,7 +49,7 @@ def null_space(columns: Pointer, count: int, basis: Pointer) -> None:
     for i in range(count):
         largest = 0
         for k in range(9):  # the low bits of a magnitude carry its column, so that no branch is needed
-            largest = max(largest, np.int64(bits_of(np.float32(columns[8 * k + i])) & 0x7FFFFFF0) | k)
+            largest = max(largest, i64(bits_of(f32(columns[8 * k + i])) & 0x7FFFFFF0) | k)
         pivots[i] = pivot = largest & 15
         taken |= 1 << pivot
         shrink = -1 / columns[8 * pivot + i]
@@ -58,7 +57,7 @@ def null_space(columns: Pointer, count: int, basis: Pointer) -> None:
         for k in range(9):
             add_eight(past(columns, 8 * k), past(columns, 8 * k), columns[8 * k + i] * shrink, lead)
     for j in range(9 - count):
-        free = trailing_zeros(~taken)
+        free = lowest_bit(~taken)
         taken |= 1 << free
         for k in range(9):
             basis[9 * j + k] = k == free
@@ -95,7 +94,7 @@ def intersect_conics(a: Matrix, b: Matrix, points: Pointer) -> int:
     """
     if abs(dot(cross(a[0], a[1]), a[2])) > abs(dot(cross(b[0], b[1]), b[2])):
         a, b = b, a
-    singular_blends(a, b, np.int64(1), points)
+    singular_blends(a, b, i64(1), points)
     pair = matrix_plus(a, points[0], b)
     conic = b if abs(points[0]) < 1 else a
     minors = cofactors(pair)

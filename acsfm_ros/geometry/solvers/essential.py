@@ -10,7 +10,7 @@ import numpy as np
 
 from ...jit import helper, inline
 from .algebra import epipolar_equations, null_space, real_roots
-from .memory import Pointer, add_eight, past, stack
+from .memory import Pointer, add_eight, i64, past, stack
 from .vectors import (
     Matrix,
     apply,
@@ -48,8 +48,8 @@ NO_PARALLAX_COSINE = math.cos(math.radians(0.5))
 def solve_essential(source: Pointer, target: Pointer, models: Pointer) -> int:
     """Up to ten poses with |t| = 1 that put the five points in front of both cameras."""
     rows, basis, cubics = stack(72, np.float64), stack(36, np.float64), stack(240, np.float64)
-    epipolar_equations(source, target, np.int64(5), rows)
-    null_space(rows, np.int64(5), basis)
+    epipolar_equations(source, target, i64(5), rows)
+    null_space(rows, i64(5), basis)
     for k in range(9):  # or W's weight would be one entry of E, which simple motions make zero
         for j in range(3):
             basis[9 * j + k] -= SKEW[j] * basis[27 + k]

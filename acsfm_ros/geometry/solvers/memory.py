@@ -6,12 +6,17 @@ compile several times faster than loops over arrays. It is valid while its array
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 Pointer = Any
+# Type checkers would hold these casts and intrinsics to their meaning in Python.
+f32: Any = np.float32
+i64: Any = np.int64
+"""Also keeps a literal argument from compiling a helper a second time."""
+intrinsic: Any = extending.intrinsic
 
 
 @intrinsic(prefer_literal=True)
@@ -56,6 +61,16 @@ def bits_of(_: Any, value: Any) -> Any:
         return builder.bitcast(arguments[0], ir.IntType(32))
 
     return types.uint32(types.float32), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, value: Any) -> Any:
+    """The position of the lowest bit that is set."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return types.int64(types.int64), generate
 
 
 @intrinsic

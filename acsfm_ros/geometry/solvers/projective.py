@@ -6,7 +6,7 @@ import numpy as np
 
 from ...jit import helper
 from .algebra import epipolar_equations, null_space, singular_blends
-from .memory import Pointer, stack
+from .memory import Pointer, i64, stack
 from .vectors import (
     ZERO,
     apply,
@@ -48,11 +48,11 @@ def solve_fundamental(source: Pointer, target: Pointer, models: Pointer) -> int:
     Those that break the oriented epipolar constraint (Chum, Werner and Matas, ICPR 2004) are left out.
     """
     columns, basis, roots = stack(72, np.float64), stack(18, np.float64), stack(3, np.float64)
-    epipolar_equations(source, target, np.int64(7), columns)
-    null_space(columns, np.int64(7), basis)
+    epipolar_equations(source, target, i64(7), columns)
+    null_space(columns, i64(7), basis)
     a, b = load_matrix(basis, 0), load_matrix(basis, 9)
     count = 0
-    for i in range(singular_blends(a, b, np.int64(3), roots)):
+    for i in range(singular_blends(a, b, i64(3), roots)):
         f = matrix_plus(a, roots[i], b)
         epipole = longest(transposed(cofactors(f)))
         sides = 0
