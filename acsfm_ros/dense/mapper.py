@@ -124,7 +124,8 @@ class DenseMapper:
         for _ in range(3):
             maps = each(bend, maps)
         if self._anchors:
-            maps = each(self._anchors.complete, maps)
+            wide = [[maps[row_of[o.id]] for o in self._atlas.near(v, self._anchors.neighbours, True)] for v in views]
+            maps = self._anchors.complete_all(maps, wide, pool.map)
         return each(agree, maps)
 
 

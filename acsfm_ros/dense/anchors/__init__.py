@@ -1,7 +1,7 @@
 """Shape anchors (Owens, Xiao, Torralba and Freeman, ICCV 2013): shapes from an RGB-D database complete stereo."""
 
-from .completion import ShapeAnchors
+from .completion import ShapeAnchors, Step
 from .database import AnchorDatabase
 from .forest import Forest
 
-__all__ = ["AnchorDatabase", "Forest", "ShapeAnchors"]
+__all__ = ["AnchorDatabase", "Forest", "ShapeAnchors", "Step"]

@@ -1,53 +1,132 @@
-"""Completing a depth map."""
+"""The whole method: pool stereo, find anchors, merge planes, fill each depth map."""
 
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any
 
 import cv2
 import numpy as np
 
+from ...geometry.poses import invert
 from ...records import DepthMap, Origin
 from .database import AnchorDatabase
+from .evidence import Evidence, pool
+from .filling import anchor_surface, enlarge, filled, plane_surface, straightened, unoccluding
 from .forest import Forest
-from .matching import Matches, Query
+from .layout import Facet, Layout
+from .matching import PROPAGATIONS, Query
 from .patches import grid_size
-from .shapes import SIDE
+from .planes import find_planes
+from .segments import Segments
+from .transfer import blend
+
+LEAST_WEIGHT = 0.15
+"""Of the evidence that shapes are aligned to."""
+GUIDE_WEIGHT = 0.7
+"""Of an anchor's surface as evidence for planes."""
+SEED_ANCHORS = 8
+SKY_WEIGHT = 0.25
+"""A segment of the sky's colour is taken for sky unless its evidence has this mean weight."""
+SCALE_VIEWS = 12
 
 
+class Step(IntEnum):
+    """The method's steps, for measuring what each adds."""
+
+    ANCHORS = 1
+    PROPAGATION = 2
+    PLANES = 3
+    OCCLUSION = 4
+
+
+@dataclass(frozen=True)
+class _Study:
+    """What is known of one view before the map's planes are."""
+
+    stereo: DepthMap
+    neighbours: list[DepthMap]
+    map_from_cam: np.ndarray
+    evidence: Evidence
+    anchors: tuple[np.ndarray, np.ndarray]
+    guided: Evidence
+    """The evidence, with the anchors' surface where that is surer."""
+    segments: Segments
+    facets: list[Facet]
+
+
+@dataclass(frozen=True)
 class ShapeAnchors:
-    """Fills what stereo left unknown with shapes from a database."""
+    """Completes stereo depth maps. It keeps no state, so threads may share one."""
 
-    def __init__(self, database: AnchorDatabase, forest: Forest) -> None:
-        self.database, self.forest = database, forest
+    database: AnchorDatabase
+    forest: Forest
+    last_step: Step = Step.OCCLUSION
+    neighbours: int = 32
+    """How many neighbours are worth giving for each map."""
 
     def complete(self, depth_map: DepthMap, neighbours: list[DepthMap]) -> DepthMap:
-        windows, anchors, probability = self._anchors(depth_map)
-        sums = np.zeros((3, *depth_map.depth.shape), np.float32)
-        boxes = np.rint(windows[anchors.window] * (depth_map.camera.size * 2)).astype(int)
-        for (left, top, width, height), inverse, weight in zip(boxes, anchors.inverse, probability):
-            part = sums[:, top : top + height, left : left + width]
-            shape = cv2.resize(inverse.reshape(SIDE, SIDE), part.shape[:0:-1])
-            part += weight * np.array([shape > 0, shape, shape**2])
-        mean, square = sums[1:] / (sums[0] + 1e-9)
-        fill = np.isnan(depth_map.depth) & (sums[0] > 2) & (square - mean**2 < (0.01 * mean) ** 2)
-        return replace(
-            depth_map,
-            depth=np.where(fill, 1 / (mean + 1e-9), depth_map.depth),
-            confidence=np.where(fill, np.float32(0.3), depth_map.confidence),
-            source=np.where(fill, np.uint8(Origin.ANCHOR), depth_map.source),
-        )
+        """One map, from its own anchors and planes."""
+        return self.complete_all([depth_map], [neighbours])[0]
 
-    def metres_per_unit(self, depth_maps: list[DepthMap]) -> float | None:
-        """The map's approximate scale, from the sizes of its anchors; None without any."""
-        votes = [self._anchors(m)[1].metres_per_unit for m in depth_maps[:: len(depth_maps) // 12 + 1]]
+    def complete_all(
+        self, maps: list[DepthMap], neighbours: list[list[DepthMap]], run: Callable[..., Iterable[Any]] = map
+    ) -> list[DepthMap]:
+        """Maps of one world, which share their planes. Neighbours come nearest first; `run` may be a thread pool's map."""
+        studies = list(run(lambda own, others: self._study(own, others, maps[0].world_from_cam), maps, neighbours))
+        layout = Layout.of([facet for study in studies for facet in study.facets])
+        return list(run(lambda study: self._fill(study, layout), studies))
+
+    def metres_per_unit(self, maps: list[DepthMap]) -> float | None:
+        """The approximate scale of an indoor map, from the sizes of its anchors; None without any."""
+        votes = [
+            self.query(m, []).anchors(self.forest)[0].metres_per_unit for m in maps[:: len(maps) // SCALE_VIEWS + 1]
+        ]
         return float(np.median(np.concatenate(votes))) if sum(map(len, votes)) else None
 
-    def _anchors(self, depth_map: DepthMap) -> tuple[np.ndarray, Matches, np.ndarray]:
-        size = grid_size(*depth_map.camera.size)
-        known = depth_map.depth > 0
-        inverse, weight = (
-            cv2.resize(np.where(known, values, np.float32(0)), size, interpolation=cv2.INTER_NEAREST)
-            for values in (1 / np.where(known, depth_map.depth, np.float32(1)), depth_map.confidence)
+    def query(self, depth_map: DepthMap, neighbours: list[DepthMap]) -> Query:
+        """The windows of a map, ready to be matched."""
+        return self._look(depth_map, neighbours)[2]
+
+    def _look(self, depth_map: DepthMap, neighbours: list[DepthMap]) -> tuple[np.ndarray, Evidence, Query]:
+        width, height = grid_size(*depth_map.camera.size)
+        image = cv2.resize(depth_map.image, (width, height), interpolation=cv2.INTER_AREA)
+        evidence = pool(depth_map, neighbours, (width // 2, height // 2))
+        camera, weight = depth_map.camera.resized(width, height), evidence.weight * (evidence.weight > LEAST_WEIGHT)
+        return image, evidence, Query(self.database, camera, image, evidence.inverse, weight)
+
+    def _study(self, stereo: DepthMap, neighbours: list[DepthMap], world_from_map: np.ndarray) -> _Study:
+        image, evidence, query = self._look(stereo, neighbours)
+        anchors, probability = query.anchors(self.forest, PROPAGATIONS * (self.last_step >= Step.PROPAGATION))
+        windows = query.windows[anchors.window]
+        inverse, weight = blend(windows, anchors.inverse, probability, evidence, self.last_step >= Step.OCCLUSION)
+        surer = GUIDE_WEIGHT * weight > evidence.weight
+        guided = replace(
+            evidence,
+            inverse=np.where(surer, inverse, evidence.inverse),
+            weight=np.where(surer, GUIDE_WEIGHT * weight, evidence.weight),
         )
-        image = cv2.resize(depth_map.image, size, interpolation=cv2.INTER_AREA)
-        query = Query(self.database, depth_map.camera.resized(*size), image, inverse, weight)
-        return query.windows, *query.anchors(self.forest)
+        segments, map_from_cam, facets = Segments.of(image), invert(world_from_map) @ stereo.world_from_cam, []
+        if self.last_step >= Step.PLANES:
+            planes = find_planes(guided, segments, windows[np.argsort(-probability, kind="stable")[:SEED_ANCHORS]])
+            facets = [Facet.of(plane, members, guided, map_from_cam) for plane, members in zip(*planes)]
+        return _Study(stereo, neighbours, map_from_cam, evidence, (inverse, weight), guided, segments, facets)
+
+    def _fill(self, study: _Study, layout: Layout) -> DepthMap:
+        result = stereo = study.stereo
+        evidence, segments = study.evidence, study.segments
+        support, area = segments.sums(np.array([evidence.weight.ravel(), np.ones(evidence.weight.size)]))
+        sky = enlarge((segments.could_be_sky() & (support < SKY_WEIGHT * area))[segments.labels], stereo.camera.size)
+        surfaces = {
+            Origin.ANCHOR: anchor_surface(stereo, *study.anchors),
+            Origin.PLANE: plane_surface(stereo, study.guided, segments, layout, study.map_from_cam),
+        }
+        for origin, surface in surfaces.items():
+            if surface is None:
+                continue
+            if self.last_step >= Step.OCCLUSION:
+                surface = unoccluding(surface, stereo, evidence, study.neighbours)
+                if origin == Origin.PLANE:
+                    result = straightened(result, stereo, surface)
+            result = filled(result, surface.where(~sky), origin, evidence.noise)
+        return result

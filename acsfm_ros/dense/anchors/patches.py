@@ -21,7 +21,7 @@ Size = tuple[int, int]
 
 def grid_size(width: int, height: int) -> Size:
     shrink = math.sqrt(GRID_PIXELS / (width * height))
-    return round(width * shrink), round(height * shrink)
+    return 2 * round(width * shrink / 2), 2 * round(height * shrink / 2)
 
 
 def _cell_counts(size: Size) -> list[Size]:

@@ -1,0 +1,112 @@
+"""What the stereo of many keyframes says about one view.
+
+Small errors of pose bend each depth map as a whole, so shapes and planes are fitted to the consensus of many.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy import float32 as f32
+
+from ...geometry.camera import Camera
+from ...geometry.poses import invert
+from ...jit import F32x2, U8x2, kernel
+from ...records import DepthMap, Origin
+from ..views import pixel_grid, projection
+
+STEREO = int(Origin.STEREO)
+OWN_WEIGHT = 2.0
+"""A view's own depth counts this many times: it alone cannot be hidden."""
+BAND = 0.06
+"""Depths within this share of each other measure one surface."""
+HALF_SUPPORT = 2.0
+"""The summed confidence that gives a weight of one half."""
+NOISE_RANGE = (0.002, 0.02)
+TOLERANCE = 4.0
+"""Two surfaces are one within this many times the noise."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Arrays (h, w) of float32 on a coarse grid."""
+
+    camera: Camera
+    inverse: np.ndarray
+    """The inverse depth on which most views agree; 0 where none has any."""
+    weight: np.ndarray
+    """From 0 to 1: how well it is supported."""
+    noise: float
+    """The typical relative difference between a view's depth and the consensus."""
+
+    def contradicts(self, inverse: np.ndarray, least_weight: float) -> np.ndarray:
+        """Where a surface (h, w) on any grid lies further from good evidence than noise explains."""
+        size = inverse.shape[::-1]
+        own, weight = (cv2.resize(a, size, interpolation=cv2.INTER_NEAREST) for a in (self.inverse, self.weight))
+        return (np.abs(own - inverse) > TOLERANCE * self.noise * inverse) & (weight > least_weight)
+
+
+def rays(camera: Camera) -> np.ndarray:
+    """(3, h * w) float32: x/z, y/z and 1 of each pixel."""
+    x, y = pixel_grid(*camera.size).reshape(2, -1)
+    return np.array([(x - camera.cx) / camera.fx, (y - camera.cy) / camera.fy, np.ones_like(x)], np.float32)
+
+
+def pool(depth_map: DepthMap, neighbours: list[DepthMap], size: tuple[int, int]) -> Evidence:
+    """The consensus of a map's stereo and its neighbours', on a grid of this size."""
+    camera, maps = depth_map.camera.resized(*size), [depth_map, *neighbours]
+    inverses, weights = np.zeros((2, len(maps), size[1], size[0]), np.float32)
+    cam_from_world = invert(depth_map.world_from_cam)
+    for other, inverse, weight in zip(maps, inverses, weights):
+        matrix = projection(other.camera, camera, cam_from_world @ other.world_from_cam).astype(np.float32)
+        stride = max(round(other.camera.width / size[0]), 1)
+        warp(other.depth, other.confidence, other.source, matrix, stride, inverse, weight)
+    weights[0] *= OWN_WEIGHT
+    result = np.zeros((4, size[0] * size[1]), np.float32)
+    consensus(inverses.reshape(len(maps), -1), weights.reshape(len(maps), -1), BAND, result)
+    inverse, support, spread, against = result.reshape(4, size[1], size[0])
+    weight = (inverse > 0) * support / (support + HALF_SUPPORT + 2 * against)
+    sure = spread[weight > 0.5]
+    return Evidence(camera, inverse, weight, float(np.clip(np.median(sure) if len(sure) else np.inf, *NOISE_RANGE)))
+
+
+@kernel
+def warp(depth: F32x2, confidence: F32x2, source: U8x2, p: F32x2, stride: int, inverse: F32x2, weight: F32x2) -> None:
+    """Draw a map's stereo points into another view, nearest on top. Those measured from closer weigh more."""
+    height, width = inverse.shape
+    for y in range(stride // 2, depth.shape[0], stride):
+        for x in range(stride // 2, depth.shape[1], stride):
+            z = depth[y, x]
+            if not z > 0 or source[y, x] != STEREO:
+                continue
+            near = 1 / ((p[2, 0] * x + p[2, 1] * y + p[2, 2]) * z + p[2, 3])
+            u = ((p[0, 0] * x + p[0, 1] * y + p[0, 2]) * z + p[0, 3]) * near + 0.5
+            v = ((p[1, 0] * x + p[1, 1] * y + p[1, 2]) * z + p[1, 3]) * near + 0.5
+            if 0 <= u < width and 0 <= v < height and near > inverse[int(v), int(u)]:
+                inverse[int(v), int(u)] = near
+                weight[int(v), int(u)] = confidence[y, x] * min(1 / (z * near) ** 2, 3.0)
+
+
+@kernel
+def consensus(inverses: F32x2, weights: F32x2, band: float, result: F32x2) -> None:
+    """Of views (v, n), fill (4, n): the mode, the weight within `band` of it, their spread, and the weight against."""
+    views, count = inverses.shape
+    sums = np.empty((4, count), np.float32)
+    for turn in range(views + 2):
+        for i in range(count):
+            sums[0, i], sums[1, i], sums[2, i], sums[3, i] = 1e-9, 0, 0, 0
+        # Each view's depth is tried as the mode; the last two turns shift the best to the mean round it.
+        centre = inverses[turn] if turn < views else result[0]
+        for view in range(views):
+            for i in range(count):
+                gap = inverses[view, i] / (centre[i] + f32(1e-20)) - f32(1)
+                near = max(f32(1) - gap * gap / f32(band * band), f32(0)) * weights[view, i]
+                sums[0, i] += near
+                if turn >= views:
+                    sums[1, i] += near * gap
+                    sums[2, i] += near * abs(gap)
+                    sums[3, i] += weights[view, i] if gap > band or (view == 0 and gap < -band) else f32(0)
+        for i in range(count):
+            if turn >= views or sums[0, i] > result[1, i]:
+                result[0, i], result[1, i] = centre[i] * (1 + sums[1, i] / sums[0, i]), sums[0, i]
+                result[2, i], result[3, i] = sums[2, i] / sums[0, i], sums[3, i]
