@@ -10,28 +10,35 @@ from ..jit import F32x2, F32x3, I32x1, kernel
 from ..records import DepthMap
 from .views import projection
 
-BEND_STRIDE = 4
+TOLERANCE, BEND_TOLERANCE = 0.012, 0.04
+"""Shares of the depth within which two maps show the same surface: once they are bent together, and before."""
+BEND_STRIDE, BEND_SIGMA = 4, 4.0
+LEAST_SUPPORT, AMPLE_SUPPORT = 0.1, 0.3
+"""Sums of the neighbours' confidence: to keep a depth at all, and to keep half of its own."""
+DOUBT = 2.0
+"""What a neighbour that sees through a depth counts for, against one that confirms it."""
 
 
 def bend(depth_map: DepthMap, neighbours: list[DepthMap]) -> DepthMap:
     """Bend a map smoothly towards its neighbours: what error the poses have shifts whole regions alike."""
-    support, shift, _ = _votes(depth_map, neighbours, 0.04, BEND_STRIDE)
+    support, shift, _ = count_votes(depth_map, neighbours, BEND_TOLERANCE, BEND_STRIDE)
     own = depth_map.confidence[::BEND_STRIDE, ::BEND_STRIDE]
-    shift, total = (cv2.GaussianBlur(own * sums, (0, 0), 4.0) for sums in (shift, support + own))
+    shift, total = (cv2.GaussianBlur(own * sums, (0, 0), BEND_SIGMA) for sums in (shift, support + own))
     return replace(depth_map, depth=depth_map.depth * (1 + cv2.resize(shift / (total + 0.02), depth_map.camera.size)))
 
 
 def agree(depth_map: DepthMap, neighbours: list[DepthMap]) -> DepthMap:
     """Keep the depths that the neighbours confirm more than they see through, moved to the mean of all who agree."""
-    support, shift, against = _votes(depth_map, neighbours, 0.012, 1)
+    support, shift, against = count_votes(depth_map, neighbours, TOLERANCE, 1)
     own = depth_map.confidence
-    keep = (support >= 0.2) & (support + own > 1.0 * against) & (own > 0)
+    keep = (support >= LEAST_SUPPORT) & (support + own > against) & (own > 0)
     depth = depth_map.depth * (1 + shift / (support + own + 1e-6))
-    confidence = keep * own * support / (support + 2.0 * against + 0.5)
+    confidence = keep * own * support / (support + DOUBT * against + AMPLE_SUPPORT)
     return replace(depth_map, depth=np.where(keep, depth, np.float32("nan")), confidence=confidence)
 
 
-def _votes(depth_map: DepthMap, neighbours: list[DepthMap], tolerance: float, stride: int) -> np.ndarray:
+def count_votes(depth_map: DepthMap, neighbours: list[DepthMap], tolerance: float, stride: int) -> np.ndarray:
+    """(3, h, w) at every `stride`th pixel: the neighbours' summed confidence for, times the shift asked, and against."""
     depth = np.ascontiguousarray(depth_map.depth[::stride, ::stride])
     votes = np.zeros((3, *depth.shape), np.float32)
     work, places = np.empty((3, depth.shape[1]), np.float32), np.empty(depth.shape[1], np.int32)
@@ -46,7 +53,7 @@ def _votes(depth_map: DepthMap, neighbours: list[DepthMap], tolerance: float, st
 def vote(
     depth: F32x2, p: F32x2, other: F32x2, confidence: F32x2, tolerance: float, work: F32x2, places: I32x1, votes: F32x3
 ) -> None:
-    """Add the other map's confidence for each pixel, the relative shift that it asks, and its confidence against."""
+    """Add one map's votes; `p` projects into it. The scalar look-ups have a loop to themselves, so the others vectorise."""
     zero, half, one, limit = np.float32(0), np.float32(0.5), np.float32(1), np.float32(tolerance)
     height, width = np.float32(other.shape[0]), np.float32(other.shape[1])
     p00, p10, p20, p03, p13, p23 = p[0, 0], p[1, 0], p[2, 0], p[0, 3], p[1, 3], p[2, 3]

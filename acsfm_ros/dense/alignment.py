@@ -10,9 +10,12 @@ together with a change of depth per corner:
 import cv2
 import numpy as np
 
-from .views import pixel_grid
+from .views import pixel_grid, quadratic_terms, smooth_field
 
-LEAST_CORNERS = 12
+LEAST_CORNERS, MOST_CORNERS = 12, 100
+WINDOW = (9, 9)
+TRUST_IN_POSES, TRUST_IN_DEPTH = 0.3, 0.1
+"""Priors against a shift, in corners, and against a change of depth, as a share of the corner's own weight."""
 
 
 def align(
@@ -23,9 +26,12 @@ def align(
     small: np.ndarray,
     matched: np.ndarray,
 ) -> list[np.ndarray]:
-    """The source images, warped to fit their projections (v, 3, 4) and scaled to the reference's brightness."""
-    corners = cv2.goodFeaturesToTrack(small, 100, 0.003, len(small) / 20, mask=matched.view(np.uint8))
-    if corners is None or len(corners) < LEAST_CORNERS or not 1:
+    """The source images, warped to fit their projections (v, 3, 4) and scaled to the reference's brightness.
+
+    `inverse` is the coarse inverse depth. Corners are taken from `small`, the reference at half size, where `matched`.
+    """
+    corners = cv2.goodFeaturesToTrack(small, MOST_CORNERS, 0.003, len(small) / 20, mask=matched.view(np.uint8))
+    if corners is None or len(corners) < LEAST_CORNERS:
         return images
     corners = 2 * corners.reshape(-1, 2)
     pixels = cv2.merge([*pixel_grid(*grey.shape[::-1]), inverse])
@@ -37,9 +43,9 @@ def align(
         both = (warped[::4, ::4] > 0) & (grey[::4, ::4] > 0)
         gains.append(np.median(grey[::4, ::4][both] / warped[::4, ::4][both]) if both.any() else 1)
         found[v], ok, _ = cv2.calcOpticalFlowPyrLK(
-            detail, _detail(warped, gains[-1]), corners, None, winSize=(9,) * 2, maxLevel=0, criteria=(3, 6, 0.02)
+            detail, _detail(warped, gains[-1]), corners, None, winSize=WINDOW, maxLevel=0, criteria=(3, 6, 0.02)
         )
-        seen[v] = ok.ravel() * (cv2.erode(warped, np.ones((9, 9)))[y, x] > 0)
+        seen[v] = ok.ravel() * (cv2.erode(warped, np.ones(WINDOW))[y, x] > 0)
     one, known = np.ones(len(corners)), inverse[y, x]
     predicted = np.column_stack([corners, one, known]) @ projections.swapaxes(1, 2)
     moved = predicted + (found - corners) @ projections[:, :, :2].swapaxes(1, 2)
@@ -48,19 +54,12 @@ def align(
     error = (moved[..., :2] / np.maximum(moved[..., 2:], 1e-3) - at) * seen[..., None]
     along = (projections[:, None, :2, 3] - at * projections[:, None, 2:, 3]) / z
     sizes = np.array([image.shape[::-1] for image in images])[:, None]
-    shifts = _fit(_terms(at / sizes * seen[..., None]), error, along, seen)
+    shifts = _fit(quadratic_terms(at / sizes * seen[..., None]), error, along, seen)
     return [_warp(image, shift, gain) for image, shift, gain in zip(images, shifts, gains)]
 
 
 def _detail(image: np.ndarray, gain: float = 1) -> np.ndarray:
-    return cv2.addWeighted(image, 2 * gain, cv2.blur(image, (9, 9)), -2 * gain, 128)
-
-
-def _terms(unit: np.ndarray) -> np.ndarray:
-    """The monomials of a quadratic in image coordinates that run from 0 to 1."""
-    x, y = 2 * unit[..., 0] - 1, 2 * unit[..., 1] - 1
-    q = 0.5
-    return np.stack([np.ones_like(x), x, y, q * x * x, q * x * y, q * y * y], -1)
+    return cv2.addWeighted(image, 2 * gain, cv2.blur(image, WINDOW), -2 * gain, 128)
 
 
 def _fit(terms: np.ndarray, error: np.ndarray, along: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -71,9 +70,9 @@ def _fit(terms: np.ndarray, error: np.ndarray, along: np.ndarray, seen: np.ndarr
         own = np.zeros((views, size, 2, views, size, 2))
         weighted = terms * weight[..., None]
         for axis in range(2):
-            own[index, :, axis, index, :, axis] = weighted.swapaxes(1, 2) @ terms + 0.3 * np.eye(size)
+            own[index, :, axis, index, :, axis] = weighted.swapaxes(1, 2) @ terms + TRUST_IN_POSES * np.eye(size)
         mixed = (weighted[..., None] * along[:, :, None]).swapaxes(0, 1).reshape(corners, -1)
-        stiffness = (weight * (along**2).sum(-1)).sum(0) * (1 + 0.1) + 1e-30
+        stiffness = (weight * (along**2).sum(-1)).sum(0) * (1 + TRUST_IN_DEPTH) + 1e-30
         pull = (weight * (along * error).sum(-1)).sum(0) / stiffness
         matrix = own.reshape(mixed.shape[1], -1) - mixed.T / stiffness @ mixed
         shifts = np.linalg.solve(matrix, (weighted.swapaxes(1, 2) @ error).ravel() - pull @ mixed)
@@ -85,7 +84,6 @@ def _fit(terms: np.ndarray, error: np.ndarray, along: np.ndarray, seen: np.ndarr
 
 def _warp(image: np.ndarray, shift: np.ndarray, gain: float) -> np.ndarray:
     size = image.shape[::-1]
-    field = cv2.resize((_terms(np.moveaxis(pixel_grid(16, 16) + 0.5, 0, -1) / 16) @ shift).astype(np.float32), size)
-    places = field + cv2.merge(list(pixel_grid(*size)))
+    places = smooth_field(shift, *size) + cv2.merge(list(pixel_grid(*size)))
     table = np.r_[0, np.clip(np.rint(np.arange(1, 256) * gain), 1, 255)].astype(np.uint8)
-    return cv2.remap(cv2.LUT(image, table), places, None, 1, borderMode=cv2.BORDER_REPLICATE)
+    return cv2.remap(cv2.LUT(image, table), places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)

@@ -72,7 +72,8 @@ class Atlas:
             gauges = gauges or mates[np.argsort(distances)[: GAUGES + 1]].tolist()
             was, now = (np.linalg.norm(p[gauges, :3, 3] - p[parent, :3, 3]) for p in (before, after))
             growth = float(now / was) if was > 0 and now > 0 else 1.0
-            view.scale *= growth ** (1 if T("grow", 1) or abs(growth - 1) > 0.1 else 0)
+            view.is_adjusted = True
+            view.scale *= growth
             view.typical_depth *= growth
             view.sightings["depth"] *= growth
             if row is None:

@@ -17,9 +17,18 @@ PLACE, COLOUR, FACING, WEIGHTS, COLUMNS = 0, 3, 6, 9, 12
 """Where a cell's weighted sums start: its point, colour, the way to the cameras, and the weight of each `Origin`."""
 REACH = 2
 """Cells on each side that the local plane is fitted to."""
+FAINT, SUPPORTED = 0.3, 5.0
+"""Times the least weight of a point: what a cell needs to shape a plane, and what a point's plane needs in all."""
+FARTHEST_CELLS = 1.5
+"""From a point to its plane."""
+
+Points = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+"""The points, normals, colours and origins of a `DenseModel`."""
 
 
 class Cloud:
+    """Sums per cell of side `cell`, counted from `origin` so that float32 serves far from zero."""
+
     def __init__(self, cell: float, origin: np.ndarray) -> None:
         self.cell, self.origin = cell, origin
         self._count = 0
@@ -30,6 +39,7 @@ class Cloud:
         return self._count
 
     def add(self, depth_map: DepthMap, weight: np.ndarray) -> None:
+        """Add the pixels of a map, each with its weight (h, w)."""
         if self._count + weight.size > len(self._keys):
             self._grow(1 << (self._count + weight.size).bit_length())
         pose = depth_map.world_from_cam
@@ -47,23 +57,19 @@ class Cloud:
             self._count,
         )
 
-    def points(self, least_weight: float):
+    def points(self, least_weight: float) -> Points:
+        """One point for each cell that has this weight and lies on a surface. Normals face the cameras."""
         keys, sums = self._keys[: self._count], self._sums[: self._count]
         weight = sums[:, WEIGHTS:] @ np.ones(3, np.float32)
-        order = np.flatnonzero(weight > 0.3 * least_weight)
+        order = np.flatnonzero(weight > FAINT * least_weight)
         order = order[np.argsort(keys[order])]
         keys, sums, weight = keys[order], sums[order], weight[order, None]
         cells = np.hstack([sums[:, PLACE:COLOUR] / weight, weight])
         planes = np.empty((len(cells), 5), np.float32)
-        fit_planes(keys, cells, 2.5, np.zeros((2 * REACH + 1) ** 2, np.int64), planes)
+        fit_planes(keys, cells, np.zeros((2 * REACH + 1) ** 2, np.int64), planes)
         normals, offset, support = planes[:, :3], planes[:, 3], planes[:, 4]
-        keep = (
-            (weight[:, 0] > least_weight)
-            & (support > 5.0 * least_weight)
-            & (abs(offset) < 1.5)
-            & (weight[:, 0] > 0.0 * support)
-        )
-        points = (cells[:, :3] + 1.0 * normals * offset[:, None])[keep] * self.cell + self.origin
+        keep = (weight[:, 0] > least_weight) & (support > SUPPORTED * least_weight) & (abs(offset) < FARTHEST_CELLS)
+        points = (cells[:, :3] + normals * offset[:, None])[keep] * self.cell + self.origin
         sums, normals = sums[keep], normals[keep]
         normals *= np.where((normals * sums[:, FACING:WEIGHTS]).sum(1) < 0, -1, 1)[:, None]
         colours = np.rint(sums[:, COLOUR:FACING] / weight[keep]).astype(np.uint8)
@@ -110,11 +116,9 @@ def gather(
             d, weight = depth[v, u], weights[v, u]
             if not (d > 0 and weight > 0):
                 continue
-            a, b, c = (
-                m[0, 0] * u + m[0, 1] * v + m[0, 2],
-                m[1, 0] * u + m[1, 1] * v + m[1, 2],
-                m[2, 0] * u + m[2, 1] * v + m[2, 2],
-            )
+            a = m[0, 0] * u + m[0, 1] * v + m[0, 2]
+            b = m[1, 0] * u + m[1, 1] * v + m[1, 2]
+            c = m[2, 0] * u + m[2, 1] * v + m[2, 2]
             x, y, z = a * d + m[0, 3], b * d + m[1, 3], c * d + m[2, 3]
             if not abs(x) + abs(y) + abs(z) < KEY_ZERO - REACH:
                 continue
@@ -125,17 +129,19 @@ def gather(
                     table[place], keys[count] = count, key
                     count += 1
                 last, row = key, table[place]
-            for i, value in enumerate(
-                (x, y, z, 1.0 * image[v, u, 2], 1.0 * image[v, u, 1], 1.0 * image[v, u, 0], -a, -b, -c)
-            ):
+            red, green, blue = float(image[v, u, 2]), float(image[v, u, 1]), float(image[v, u, 0])
+            for i, value in enumerate((x, y, z, red, green, blue, -a, -b, -c)):
                 sums[row, i] += weight * value
             sums[row, WEIGHTS + source[v, u]] += weight
     return count
 
 
 @kernel
-def fit_planes(keys: I64x1, cells: F32x2, radius: float, cursors: I64x1, planes: F32x2) -> None:
-    """For cells (x, y, z, weight) in key order: the local plane's normal, the way to it along that, and its weight."""
+def fit_planes(keys: I64x1, cells: F32x2, cursors: I64x1, planes: F32x2) -> None:
+    """For cells (x, y, z, weight) in key order: the local plane's normal, the way to it along that, and its weight.
+
+    Neighbours along x have consecutive keys, so one cursor for each line of the neighbourhood only ever moves on.
+    """
     side = 2 * REACH + 1
     for i in range(len(keys)):
         total = x = y = z = xx = xy = xz = yy = yz = zz = 0.0
@@ -147,26 +153,15 @@ def fit_planes(keys: I64x1, cells: F32x2, radius: float, cursors: I64x1, planes:
             cursors[line] = j
             while j < len(keys) and keys[j] < first + side:
                 a, b, c = cells[j, 0] - cells[i, 0], cells[j, 1] - cells[i, 1], cells[j, 2] - cells[i, 2]
-                w = cells[j, 3] * max(1 - (a * a + b * b + c * c) / radius**2, 0.0)
+                w = cells[j, 3] * max(1 - (a * a + b * b + c * c) / (REACH + 1) ** 2, 0.0)
                 total, x, y, z = total + w, x + w * a, y + w * b, z + w * c
-                xx, xy, xz, yy, yz, zz = (
-                    xx + w * a * a,
-                    xy + w * a * b,
-                    xz + w * a * c,
-                    yy + w * b * b,
-                    yz + w * b * c,
-                    zz + w * c * c,
-                )
+                xx, xy, xz = xx + w * a * a, xy + w * a * b, xz + w * a * c
+                yy, yz, zz = yy + w * b * b, yz + w * b * c, zz + w * c * c
                 j += 1
         x, y, z = x / total, y / total, z / total
-        a, b, c = _least_axis(
-            xx / total - x * x,
-            xy / total - x * y,
-            xz / total - x * z,
-            yy / total - y * y,
-            yz / total - y * z,
-            zz / total - z * z,
-        )
+        xx, xy, xz = xx / total - x * x, xy / total - x * y, xz / total - x * z
+        yy, yz, zz = yy / total - y * y, yz / total - y * z, zz / total - z * z
+        a, b, c = _least_axis(xx, xy, xz, yy, yz, zz)
         planes[i, 0], planes[i, 1], planes[i, 2], planes[i, 3], planes[i, 4] = a, b, c, a * x + b * y + c * z, total
 
 

@@ -7,12 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from ..records import DenseModel, DepthMap
-from .cloud import Cloud
+from .cloud import Cloud, Points
 from .mesh import NO_MESH, Volume
 from .views import View
 
 ORIGIN_WEIGHT = np.array([1, 0.25, 0.25], np.float32)
 """By `Origin`: what a pixel's confidence counts for."""
+CELL_PX = 1.8
+"""The side of a cell of the cloud, in pixels at the typical depth."""
+VOXEL_CELLS = 1.4
+"""The side of a voxel of the mesh."""
+LEAST_WEIGHT = 0.5
+"""Of the pixels in a cell, for it to give a point."""
+FEW_VIEWS = 20
+"""With fewer maps than this, one of them is enough for a piece of the mesh."""
 PREVIEW_CELLS = 300_000
 """A preview with more cells than this starts again, coarser."""
 PREVIEW_STRIDE = 2
@@ -24,22 +32,21 @@ def empty_model() -> DenseModel:
 
 
 def cell_size(views: list[View]) -> float:
-    """The side of a cell of the cloud: about two pixels at the typical depth."""
-    return 1.8 * float(np.median([view.typical_depth / view.ideal.focal_px for view in views]))
+    return CELL_PX * float(np.median([view.typical_depth / view.ideal.focal_px for view in views]))
 
 
 def fuse(maps: list[DepthMap], cell: float, pool: Executor) -> DenseModel:
     """The cloud, on one of the pool's threads, and meanwhile the mesh."""
-    origin, least_views = maps[0].world_from_cam[:3, 3], 1 if len(maps) < 20 else 2
+    origin, least_views = maps[0].world_from_cam[:3, 3], 1 if len(maps) < FEW_VIEWS else 2
 
-    def points() -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def points() -> Points:
         cloud = Cloud(cell, origin)
         for depth_map in maps:
             cloud.add(depth_map, _weight(depth_map))
-        return cloud.points(0.7)
+        return cloud.points(LEAST_WEIGHT)
 
-    cloud, volume = pool.submit(points), Volume(1.4 * cell, origin)
-    for depth_map in maps if 1 else []:
+    cloud, volume = pool.submit(points), Volume(VOXEL_CELLS * cell, origin)
+    for depth_map in maps:
         volume.add(depth_map, _weight(depth_map))
     mesh = volume.mesh(least_views)
     return DenseModel(*cloud.result(), *mesh)
@@ -57,7 +64,7 @@ class Preview:
         if self._is_stale(views, cell):
             self._start(cell, views[0].centre)
         if mesh and self._volume is None:
-            self._volume = Volume(1.4 * self._cloud.cell, self._cloud.origin)
+            self._volume = Volume(VOXEL_CELLS * self._cloud.cell, self._cloud.origin)
         for view in views:
             if view.id in (self._meshed if mesh else self._places):
                 continue
@@ -72,7 +79,9 @@ class Preview:
             if mesh and self._volume:
                 self._volume.add(depth_map, _weight(depth_map))
                 self._meshed.add(view.id)
-        return DenseModel(*self._cloud.points(0.5), *(self._volume.mesh(1) if mesh and self._volume else NO_MESH))
+        return DenseModel(
+            *self._cloud.points(LEAST_WEIGHT), *(self._volume.mesh(1) if mesh and self._volume else NO_MESH)
+        )
 
     def _start(self, cell: float, origin: np.ndarray) -> None:
         self._cloud = Cloud(cell, origin)

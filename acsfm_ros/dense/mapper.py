@@ -23,6 +23,11 @@ PATIENCE = 10
 """Keyframes after which one without parallax is left for the end."""
 CANDIDATES = 48
 """The nearest views, among which sources are chosen and coverage is counted."""
+JUDGES, QUICK_JUDGES = 20, 4
+"""The nearest depth maps that one is checked against: at the end, and for streaming."""
+BENDS = 3
+WAIT_S = 0.7
+"""How long after its own time a keyframe may wait for further sources."""
 THREADS = 2
 
 
@@ -77,7 +82,7 @@ class DenseMapper:
         self._active_map, self._final = update.active_map, None
         self._atlas.follow(update)
         for key in update.culled.tolist():
-            if (view := self._atlas.views.get(key)) and (not view.sources or (1 and self._is_redundant(view))):
+            if (view := self._atlas.views.get(key)) and (not view.sources or self._is_redundant(view)):
                 del self._atlas.views[key]
 
     def _is_due(self, view: View, update: MapUpdate) -> bool:
@@ -85,7 +90,7 @@ class DenseMapper:
         if view.is_photo or view.map_id < 0 or not (update.keyframes > view.id).any():
             return False
         before, newest = self._times
-        return not 0 <= newest - view.time < 0.7 - (newest - before)
+        return not 0 <= newest - view.time < WAIT_S - (newest - before)
 
     def _is_redundant(self, view: View) -> bool:
         return _is_placed(view) and is_redundant(view, self._atlas.near(view, CANDIDATES, measured=True))
@@ -110,18 +115,20 @@ class DenseMapper:
 
     def _checked(self, view: View) -> DepthMap:
         """A view's depth where its nearest neighbours confirm it."""
-        return agree(view.depth_map(), [other.depth_map() for other in self._atlas.near(view, 4, measured=True)])
+        return agree(
+            view.depth_map(), [other.depth_map() for other in self._atlas.near(view, QUICK_JUDGES, measured=True)]
+        )
 
     def _reconcile(self, views: list[View], pool: Executor) -> list[DepthMap]:
         """All depth maps, bent together, completed and checked against each other."""
         row_of = {view.id: row for row, view in enumerate(views)}
-        near = [[row_of[other.id] for other in self._atlas.near(view, 12 * 1, measured=True)][::1] for view in views]
+        near = [[row_of[other.id] for other in self._atlas.near(view, JUDGES, measured=True)] for view in views]
 
         def each(step: Callable[[DepthMap, list[DepthMap]], DepthMap], maps: list[DepthMap]) -> list[DepthMap]:
             return list(pool.map(lambda own, rows: step(own, [maps[row] for row in rows]), maps, near))
 
         maps = [view.depth_map() for view in views]
-        for _ in range(3):
+        for _ in range(BENDS):
             maps = each(bend, maps)
         if self._anchors:
             wide = [[maps[row_of[o.id]] for o in self._atlas.near(v, self._anchors.neighbours, True)] for v in views]

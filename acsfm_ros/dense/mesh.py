@@ -6,8 +6,9 @@ from ..geometry.poses import invert
 from ..records import DepthMap
 
 BLOCK = 8
-FARTHEST = 1e5
+TRUNCATION, FARTHEST = 3.0, 1e5
 """In voxels."""
+LEAST_WEIGHT = 0.05
 
 Mesh = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Vertices (n, 3) float32, their RGB colours uint8, and triangles (m, 3) int32."""
@@ -27,14 +28,14 @@ class Volume:
     def add(self, depth_map: DepthMap, weight: np.ndarray) -> None:
         """Open3D weighs all pixels alike, so those of little weight are left out."""
         depth = depth_map.depth / np.float32(self._voxel)
-        depth = np.where((weight > 0.05) & (depth < FARTHEST), depth, np.float32(0))
+        depth = np.where((weight > LEAST_WEIGHT) & (depth < FARTHEST), depth, np.float32(0))
         if not depth[:-3:4, :-3:4].any():  # Open3D finds blocks from these pixels, and raises if it finds none.
             return
         pose = depth_map.world_from_cam.copy()
         pose[:3, 3] = (pose[:3, 3] - self._origin) / self._voxel
         tensor, image = self._open3d.core.Tensor, self._open3d.t.geometry.Image
         depths, colours = image(tensor(depth)), image(tensor(depth_map.image * np.float32(1 / 255)))
-        view = tensor(depth_map.camera.matrix), tensor(invert(pose)), 1.0, FARTHEST, 3.0
+        view = tensor(depth_map.camera.matrix), tensor(invert(pose)), 1.0, FARTHEST, TRUNCATION
         self._grid.integrate(self._grid.compute_unique_block_coordinates(depths, *view), depths, colours, *view)
 
     def mesh(self, least_views: int) -> Mesh:

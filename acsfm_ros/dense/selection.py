@@ -7,21 +7,29 @@ from .views import View
 PROBES = np.array(np.meshgrid(np.linspace(0.04, 0.96, 9), np.linspace(0.04, 0.96, 7))).reshape(2, -1).T
 """Places in the image, as shares of its size, that stand for all of it."""
 LEAST_PARALLAX, MOST_PARALLAX = np.radians([1, 45])
+GOOD_PARALLAX = np.radians([6, 18])
 MOST_ZOOM = 1.7
+MOST_SOURCES = 6
+LEAST_WORTH = 0.02
+SAME_PLACE = np.radians(1.5)
+ENOUGH_VIEWS = 28
+COVERED = 0.9
+"""The share of its probes at which a view adds nothing."""
 
 
 def select_sources(view: View, others: list[View]) -> list[View]:
     """Greedily, the views that add most parallax where there is little yet, and from different places."""
     sees, parallax = _compare(view, others)
-    ratio = parallax / np.radians(8.0) + 1e-9
-    gain = sees * (parallax > LEAST_PARALLAX) * np.minimum(np.minimum(ratio**1.5, (2.0 / ratio) ** 2), 1)
+    narrow, wide = GOOD_PARALLAX
+    gain = np.minimum(parallax / narrow, 1) ** 1.5 * (wide / np.maximum(parallax, wide)) ** 2
+    gain *= sees & (parallax > LEAST_PARALLAX)
     centres = np.array([other.centre for other in others]).reshape(-1, 3)
     baselines = np.linalg.norm(centres - view.centre, axis=1) + 1e-30
     novelty, have = np.ones(len(others)), np.full(len(PROBES), 0.3)
     chosen: list[View] = []
-    while len(chosen) < min(5, len(others)):
+    while len(chosen) < min(MOST_SOURCES, len(others)):
         worth = novelty * (gain / have).mean(1)
-        if worth[best := int(worth.argmax())] < 0.02:
+        if worth[best := int(worth.argmax())] < LEAST_WORTH:
             break
         chosen.append(others[best])
         have += gain[best]
@@ -32,8 +40,8 @@ def select_sources(view: View, others: list[View]) -> list[View]:
 def is_redundant(view: View, measured: list[View]) -> bool:
     """Whether measured views stand almost in its place, or see nearly all that it sees many times over."""
     sees, parallax = _compare(view, measured)
-    covered = (sees & (parallax < np.radians(1.5))).any(0) | (sees.sum(0) >= 24)
-    return bool(covered.mean() >= 0.9)
+    covered = (sees & (parallax < SAME_PLACE)).any(0) | (sees.sum(0) >= ENOUGH_VIEWS)
+    return bool(covered.mean() >= COVERED)
 
 
 def _compare(view: View, others: list[View]) -> tuple[np.ndarray, np.ndarray]:

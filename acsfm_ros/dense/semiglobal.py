@@ -17,6 +17,8 @@ I16x3 = Annotated[np.ndarray, numba.int16[:, :, ::1]]
 PATHS = 4
 BARRIER = 8000
 """Above the sum of all paths, and safe to add to in 16 bits."""
+EDGE_GREY = 8
+"""The step in brightness that halves the penalty of a jump."""
 SAME_SURFACE = 2
 """Labels this near the best one are no rivals to it."""
 
@@ -34,7 +36,7 @@ class Choice(NamedTuple):
 
 def choose(costs: np.ndarray, image: np.ndarray, slope: int, jump: int) -> Choice:
     """Choose along four paths. A change of one label pays `slope`; a larger one `jump`, less at an image edge."""
-    penalties = (slope + (jump - slope) / (1 + np.arange(256) / 10.0)).astype(np.int16)
+    penalties = (slope + (jump - slope) / (1 + np.arange(256) / EDGE_GREY)).astype(np.int16)
     across = np.zeros(costs.shape[::-1], np.int16)
     _add_paths(_transpose(costs), cv2.transpose(image), slope, penalties, across)
     total = _transpose(across)

@@ -9,6 +9,8 @@ import numpy as np
 from ..geometry.camera import Camera
 
 LEAST_POINTS = 10
+SPREAD = 0.015
+"""Of good points about the fit, in inverse typical depths."""
 
 
 def fit_to_points(depth: np.ndarray, confidence: np.ndarray, camera: Camera, points: np.ndarray) -> np.ndarray:
@@ -26,9 +28,9 @@ def fit_to_points(depth: np.ndarray, confidence: np.ndarray, camera: Camera, poi
     gain = float(np.median(unit / wanted / have))
     terms, error = np.column_stack([have, np.ones(len(x)), across[x], down[y]]), unit / wanted - gain * have
     left = error
-    for spread in 0.015 * np.array([3, 2, 1, 1]):
+    for spread in SPREAD * np.array([3, 2, 1, 1]):
         weighted = terms.T * trust / (1 + (left / spread) ** 2)
-        change = np.linalg.solve(weighted @ terms + np.diag([0.01, *[0.1] * 3]), weighted @ error)
+        change = np.linalg.solve(weighted @ terms + np.diag([0.01, 0.1, 0.1, 0.1]), weighted @ error)
         left = error - terms @ change
     a, b, c, d = change.tolist()
     inverse = (gain + a) * unit / depth + (b + c * across) + d * down[:, None]

@@ -10,24 +10,32 @@ Depths are inverse throughout, so that a step moves a match equally far anywhere
 import cv2
 import numpy as np
 
-from ..geometry.poses import invert
 from .alignment import align
 from .semiglobal import choose
-from .sweep import WORST, Reference, pack, tiles_of
-from .views import View, pixel_grid, projection
+from .sweep import UNSEEN, WORST, Reference, pack, tiles_of
+from .views import View, pixel_grid
 
 HALF_FROM_FULL = np.array([[0.5, 0, -0.25], [0, 0.5, -0.25], [0, 0, 1]])
-LEAST_PARALLAX_PX = 4
+STEP_PX, FINE_STEP_PX = 1.5, 0.5
+"""How far a match moves from one label to the next."""
+FEWEST_LABELS, MOST_LABELS, FINE_LABELS = 32, 96, 7
+RANGE_MARGINS = (0.6, 1.4)
+"""The range reaches at least this far past the sightings' inverse depths."""
+LABEL_MARGIN = 4
+"""Labels on either side of those that the coarse sweep found in a tile."""
+PENALTIES, FINE_PENALTIES = (35, 500), (60, 400)
+"""For a change of one label and for a jump."""
+CLEAR_LEAD = 150
+LEAST_PARALLAX_PX, AMPLE_PARALLAX_PX = 4, 50
+"""Of all sources together, as the root of their summed squares."""
+LEAST_CONFIDENCE = 0.05
 
 
 def measure(view: View, sources: list[View]) -> tuple[np.ndarray, np.ndarray]:
     """Depth (NaN where unknown) and confidence, as float32 images of the view's ideal camera."""
     grey, images = view.grey(), [source.grey() for source in sources]
-    projections = np.array(
-        [projection(view.ideal, s.ideal, invert(s.world_from_cam) @ view.world_from_cam) for s in sources]
-    )
-    # From here on the unit of length is the view's typical depth, whatever the map's is.
-    projections[..., 3] /= view.typical_depth
+    # The unit of length here is the view's typical depth, whatever the map's is.
+    projections = np.array([view.projection_to(source, view.typical_depth) for source in sources])
     sizes = np.array([image.shape[::-1] for image in images])
     rates = _rates(projections, sizes, np.ones(grey.shape, np.float32), 16)
     rate = float(np.percentile(rates[rates > 0], 70)) if rates.any() else 1.0
@@ -37,24 +45,24 @@ def measure(view: View, sources: list[View]) -> tuple[np.ndarray, np.ndarray]:
     halved = HALF_FROM_FULL @ projections
     halved[..., :3] = halved[..., :3] @ np.linalg.inv(HALF_FROM_FULL)
     packed = pack([_halve(image) for image in images])
-    costs = Reference(small).sweep(packed, halved, first * flat[::2, ::2], 2 * step, count // 2, None, 0.2, 0.0)
-    coarse = choose(costs, small, 40, 400)
+    costs = Reference(small).sweep(packed, halved, first * flat[::2, ::2], 2 * step, count // 2)
+    coarse = choose(costs, small, *PENALTIES)
     labels = cv2.resize(cv2.medianBlur(2 * coarse.label, 3), grey.shape[::-1])
-    matched = (coarse.lead > 30) & (coarse.cost < 120)
+    matched = (coarse.lead > CLEAR_LEAD / 5) & (coarse.cost < 0.6 * WORST)
     packed = pack(align(grey, images, projections, first + labels * step, small, matched))
 
     reference = Reference(grey)
     skipped, wanted = _wanted(labels, count)
     first += skipped * step
-    costs = reference.sweep(packed, projections, first * flat, step, wanted.shape[1], wanted, 0.3, 0.15)
-    full = choose(costs, grey, 40, 500)
+    costs = reference.sweep(packed, projections, first * flat, step, wanted.shape[1], wanted)
+    full = choose(costs, grey, *PENALTIES)
     inverse = cv2.medianBlur(first + full.label * step, 3)
 
-    step, count = min(0.5 / rate, step / 2), 7
+    step, count = min(FINE_STEP_PX / rate, step / 2), FINE_LABELS
     base = cv2.bilateralFilter(inverse, 3, 3.0 * step, 3) - step * (count // 2)
-    costs = reference.sweep(packed, projections, base, step, count, None, 0.3, 0.15)
-    fine = choose(costs, grey, 60, 400)
-    inverse = base + fine.label * step if 1 else inverse
+    costs = reference.sweep(packed, projections, base, step, count)
+    fine = choose(costs, grey, *FINE_PENALTIES)
+    inverse = base + fine.label * step
 
     parallax_px = cv2.resize(np.linalg.norm(_rates(projections, sizes, inverse, 4), axis=0), grey.shape[::-1]) * inverse
     confidence = _confidence(fine.cost, full.lead, parallax_px) * (grey > 0)
@@ -66,17 +74,16 @@ def _range(known: np.ndarray, rate: float) -> tuple[float, float, int]:
 
     The range reaches infinity where the labels allow it, so that the sky has a place to go.
     """
-    far, near = np.percentile(known, [2, 98]) * [0.6, 1.4]
-    first = np.clip(near - 96 * 1.5 / rate, 0, far)
-    count = int(np.clip((near - first) * rate / 1.5, 32, 96))
+    far, near = np.percentile(known, [2, 98]) * RANGE_MARGINS
+    first = np.clip(near - MOST_LABELS * STEP_PX / rate, 0, far)
+    count = int(np.clip((near - first) * rate / STEP_PX, FEWEST_LABELS, MOST_LABELS))
     return float(first), float(near - first) / count, count
 
 
 def _rates(projections: np.ndarray, sizes: np.ndarray, inverse: np.ndarray, stride: int) -> np.ndarray:
     """(v, h/stride, w/stride): pixels that a match moves per unit of inverse depth; 0 outside the source."""
-    grid = np.stack([*pixel_grid(*inverse.shape[::-1]), np.ones_like(inverse), inverse])[
-        :, stride // 2 :: stride, stride // 2 :: stride
-    ]
+    middles = slice(stride // 2, None, stride)
+    grid = np.stack([*pixel_grid(*inverse.shape[::-1]), np.ones_like(inverse), inverse])[:, middles, middles]
     matches = projections @ grid.reshape(4, -1)
     z = np.maximum(matches[:, 2:], 1e-3)
     pixels = matches[:, :2] / z
@@ -97,14 +104,14 @@ def _wanted(labels: np.ndarray, count: int) -> tuple[int, np.ndarray]:
     tiles = tiles.reshape(-1, tiles[0, 0].size)
     votes = np.bincount((tiles + count * np.arange(len(tiles))[:, None]).ravel(), minlength=count * len(tiles))
     held = (votes.reshape(-1, count) > 3).astype(np.uint8)
-    wanted = cv2.dilate(held, np.ones((1, 2 * 4 + 1))) > 0
+    wanted = cv2.dilate(held, np.ones((1, 2 * LABEL_MARGIN + 1))) > 0
     first, last = np.flatnonzero(wanted.any(0))[[0, -1]]
     return int(first), np.ascontiguousarray(wanted[:, first : last + 1])
 
 
 def _confidence(cost: np.ndarray, lead: np.ndarray, parallax_px: np.ndarray) -> np.ndarray:
     """High where a match is good, has no rival, and is measured over much parallax."""
-    good = np.clip((0.8 - cv2.blur(cost, (3,) * 2) / WORST) / 0.5, 0, 1)
-    unique = np.minimum(cv2.blur(lead, (3,) * 2) / 150.0, 1)
-    confidence = good * unique * np.minimum(parallax_px / 50.0, 1)
-    return confidence * ((confidence > 0.05) & (parallax_px > LEAST_PARALLAX_PX))
+    good = np.clip((UNSEEN - cv2.blur(cost, (3, 3)) / WORST) / 0.5, 0, 1)
+    unique = np.minimum(cv2.blur(lead, (3, 3)) / CLEAR_LEAD, 1)
+    confidence = good * unique * np.minimum(parallax_px / AMPLE_PARALLAX_PX, 1)
+    return confidence * ((confidence > LEAST_CONFIDENCE) & (parallax_px > LEAST_PARALLAX_PX))

@@ -13,7 +13,7 @@ import numba
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..jit import Bool2, F32x1, F32x2, F32x3, U8x3, helper, inline, kernel
+from ..jit import Bool2, F32x2, F32x3, U8x3, helper, inline, kernel
 from .views import pixel_grid
 
 U32x1 = Annotated[np.ndarray, numba.uint32[::1]]
@@ -33,7 +33,12 @@ RIGHT, DOWN, SEEN, SUMS, SQUARES, PRODUCTS, BEST, SECOND, TOTAL, VIEWS = range(1
 
 WORST = 200
 """The stored cost of no match at all; a perfect one costs 0."""
-ZERO, ONE, NINTH, MID_GREY = np.float32(0), np.float32(1), np.float32(1 / 9), np.float32(128)
+UNSEEN = np.float32(0.8)
+"""The cost, as a share of the worst, that stands for half a source in every mean."""
+NOISE = np.float32(9 * 0.25)
+"""Added to a window's summed squares, so that a blank window correlates with nothing."""
+DIFFERENCE_SHARE, FULL_DIFFERENCE, BEST_SHARE = np.array([0.12, 10, 0.7], np.float32)
+ZERO, NINTH, HALF, ONE, MID_GREY = np.array([0, 1 / 9, 1 / 2, 1, 128], np.float32)
 
 
 def pack(images: list[np.ndarray]) -> np.ndarray:
@@ -65,13 +70,10 @@ class Reference:
         self.image = image
         self._tiles = np.zeros((np.prod(tiles_of(image, 0).shape[:2]), 6, ROOM), np.float32)
         grey = np.where(image > 0, image - MID_GREY, np.float32("nan"))
-        mean, square = (
-            cv2.sepFilter2D(a, -1, *[np.full(3, 1 / 3)] * 2, borderType=cv2.BORDER_REPLICATE)
-            for a in (grey, grey * grey)
-        )
-        for layer, values in zip(
-            (X, Y, GREY, MEAN, SPREAD), (*pixel_grid(*image.shape[::-1]), grey, mean, 9 * (square - mean * mean))
-        ):
+        third, edge = np.full(3, 1 / 3), cv2.BORDER_REPLICATE
+        mean, square = (cv2.sepFilter2D(values, -1, third, third, borderType=edge) for values in (grey, grey * grey))
+        x, y = pixel_grid(*image.shape[::-1])
+        for layer, values in {X: x, Y: y, GREY: grey, MEAN: mean, SPREAD: 9 * (square - mean * mean)}.items():
             self._fill(layer, values)
 
     def sweep(
@@ -81,9 +83,7 @@ class Reference:
         base: np.ndarray,
         step: float,
         count: int,
-        wanted=None,
-        noise=0.3,
-        ad=0.0,
+        wanted: np.ndarray | None = None,
     ) -> np.ndarray:
         """Costs (h, count, w) uint8 against packed sources.
 
@@ -94,8 +94,7 @@ class Reference:
         costs = np.full((self.image.shape[0], count, self.image.shape[1]), WORST, np.uint8)
         wanted = np.ones((len(self._tiles), count), bool) if wanted is None else wanted
         work, words = np.zeros((VIEWS + 1, ROOM), np.float32), np.empty(WITH_RIM, np.uint32)
-        k = np.array([9 * noise, ad, 1 / 10.0, 0.5, 0.8, 0.5, 1.0], np.float32)
-        sweep_tiles(self._tiles, wanted, sources, projections.astype(np.float32), step, k, work, words, costs)
+        sweep_tiles(self._tiles, wanted, sources, projections.astype(np.float32), step, work, words, costs)
         return costs
 
     def _fill(self, layer: int, values: np.ndarray) -> None:
@@ -104,34 +103,25 @@ class Reference:
 
 @kernel
 def sweep_tiles(
-    tiles: F32x3,
-    wanted: Bool2,
-    sources: U32x3,
-    projections: F32x3,
-    step: float,
-    k: F32x1,
-    work: F32x2,
-    words: U32x1,
-    costs: U8x3,
+    tiles: F32x3, wanted: Bool2, sources: U32x3, projections: F32x3, step: float, work: F32x2, words: U32x1, costs: U8x3
 ) -> None:
-    """A pixel's cost is half the mean of its two best sources, which forgives occlusion, and half the mean of all."""
+    """A pixel's cost mixes the mean of its two best sources, which forgives occlusion, with that of all that see it."""
     height, count, width = costs.shape
     columns = -(-width // TILE_WIDTH)
-    mix, unseen, prior = k[3], k[4], k[5]
     for t in range(len(tiles)):
         top, left = t // columns * TILE_HEIGHT, t % columns * TILE_WIDTH
         for d in range(count):
             if not wanted[t, d]:
                 continue
             for i in range(WINDOWS):
-                work[BEST, i], work[SECOND, i], work[TOTAL, i], work[VIEWS, i] = ONE, ONE, prior * unseen, prior
+                work[BEST, i], work[SECOND, i], work[TOTAL, i], work[VIEWS, i] = ONE, ONE, HALF * UNSEEN, HALF
             for v in range(len(sources)):
                 if _sample(tiles[t], np.float32(d * step), projections[v], sources[v], words, work):
-                    _correlate(tiles[t], k, work)
+                    _correlate(tiles[t], work)
             for i in range(WINDOWS):
                 mean = work[TOTAL, i] / work[VIEWS, i]
                 two = _lesser(work[BEST, i], mean) + _lesser(work[SECOND, i], mean)
-                words[i] = np.int32(np.float32(WORST) * (mix * np.float32(0.5) * two + (ONE - mix) * mean))
+                words[i] = np.int32(np.float32(WORST) * (BEST_SHARE * HALF * two + (ONE - BEST_SHARE) * mean))
             for y in range(min(TILE_HEIGHT, height - top)):
                 for x in range(min(TILE_WIDTH, width - left)):
                     costs[top + y, d, np.uint64(left + x)] = words[np.uint64(y * STRIDE + x)]
@@ -168,19 +158,18 @@ def _sample(tile: F32x2, offset: float, p: F32x2, source: np.ndarray, words: U32
 
 
 @helper
-def _correlate(tile: F32x2, k, work: F32x2) -> None:
+def _correlate(tile: F32x2, work: F32x2) -> None:
     """Fold one source's cost into the running ones: mostly 1 - ZNCC of 3x3 windows, and a little of |difference|."""
-    noise, ad, adc, cap = k[0], k[1], k[2], k[6]
     for i in range(WINDOWS):
         a, b, c = work[SEEN, i], work[SEEN, i + STRIDE], work[SEEN, i + 2 * STRIDE]
         work[SUMS, i], work[SQUARES, i] = a + b + c, a * a + b * b + c * c
         work[PRODUCTS, i] = a * tile[GREY, i] + b * tile[GREY, i + STRIDE] + c * tile[GREY, i + 2 * STRIDE]
     for i in range(WINDOWS):
         middle, total = i + STRIDE + 1, _three(work, SUMS, i)
-        spreads = (_three(work, SQUARES, i) - total * total * NINTH + noise) * (tile[SPREAD, middle] + noise)
+        spreads = (_three(work, SQUARES, i) - total * total * NINTH + NOISE) * (tile[SPREAD, middle] + NOISE)
         mismatch = ONE - (_three(work, PRODUCTS, i) - total * tile[MEAN, middle]) / np.sqrt(spreads)
-        difference = abs(tile[GREY, middle] - work[SEEN, middle]) * adc
-        cost = (ONE - ad) * _lesser(mismatch * cap, ONE) + ad * _lesser(difference, ONE)
+        difference = abs(tile[GREY, middle] - work[SEEN, middle]) / FULL_DIFFERENCE
+        cost = (ONE - DIFFERENCE_SHARE) * _lesser(mismatch, ONE) + DIFFERENCE_SHARE * _lesser(difference, ONE)
         seen = ONE if mismatch == mismatch else ZERO
         cost, best = cost if seen else ONE, work[BEST, i]
         work[BEST, i], work[SECOND, i] = _lesser(cost, best), _lesser(cost if cost > best else best, work[SECOND, i])

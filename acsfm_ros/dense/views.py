@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from ..geometry.camera import Camera
+from ..geometry.poses import invert
 from ..records import SIGHTING, DepthMap, Keyframe
 from .sightings import fit_to_points
 
@@ -44,6 +45,18 @@ def pinhole_of(camera: Camera) -> tuple[Camera, np.ndarray | None]:
     return ideal, pixels.reshape(height, width, 2).astype(np.float32)
 
 
+def quadratic_terms(unit: np.ndarray) -> np.ndarray:
+    """(..., 6): the monomials of a quadratic at places (..., 2) given as shares of the image's size."""
+    x, y = 2 * unit[..., 0] - 1, 2 * unit[..., 1] - 1
+    return np.stack([np.ones_like(x), x, y, x * x / 2, x * y / 2, y * y / 2], -1)
+
+
+def smooth_field(coefficients: np.ndarray, width: int, height: int) -> np.ndarray:
+    """The float32 image of a quadratic with coefficients (6,), or (6, channels)."""
+    terms = quadratic_terms(np.moveaxis(pixel_grid(32, 32) + 0.5, 0, -1) / 32)
+    return cv2.resize((terms @ coefficients).astype(np.float32), (width, height))
+
+
 def projection(ideal: Camera, other: Camera, other_from_cam: np.ndarray) -> np.ndarray:
     """(3, 4): takes (x, y, 1, 1/z) of one pinhole camera to (u, v, 1) * z'/z of another."""
     matrix = other.matrix @ other_from_cam[:3]
@@ -72,6 +85,8 @@ class View:
     """The median depth of its sightings."""
     sources: list[int] = field(default_factory=list)
     """The keyframes that it was matched against; none until it is measured."""
+    is_adjusted: bool = False
+    """Whether the SfM has moved it. Poses that the user gave stay put, and the points fit them less well than stereo."""
     is_spare: bool = False
     """Whether it was passed over because measured views already cover what it sees."""
     scale: float = 1.0
@@ -121,6 +136,10 @@ class View:
         self._depth = np.minimum(depth / self.scale, FARTHEST).astype(np.float16)
         self._confidence = np.rint(255 * confidence).astype(np.uint8)
 
+    def projection_to(self, other: "View", unit: float) -> np.ndarray:
+        """`projection` into another view, for depths counted in `unit`."""
+        return projection(self.ideal, other.ideal, invert(other.world_from_cam) @ self.world_from_cam) / [1, 1, 1, unit]
+
     def is_outdated(self) -> bool:
         """Whether self-calibration has changed the lens too much since it was measured."""
         return abs(self.camera.focal_px / self._focal_px - 1) > FOCAL_DRIFT
@@ -128,7 +147,7 @@ class View:
     def depth_map(self) -> DepthMap:
         """What stereo measured, unchecked, at the current pose and scale."""
         depth, confidence = self._depth * np.full(1, self.scale, np.float32), self._confidence / np.float32(255)
-        if 1:
+        if self.is_adjusted:
             depth = fit_to_points(depth, confidence, self.ideal, self.points())
         source = np.zeros(depth.shape, np.uint8)
         return DepthMap(

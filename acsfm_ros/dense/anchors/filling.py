@@ -7,7 +7,7 @@ import numpy as np
 
 from ...geometry.poses import transform
 from ...records import DepthMap, Origin
-from ..agreement import _votes
+from ..agreement import count_votes
 from .evidence import TOLERANCE, Evidence, rays
 from .layout import Layout
 from .planes import Cells, assign
@@ -79,7 +79,7 @@ def plane_surface(
 def unoccluding(surface: Surface, depth_map: DepthMap, evidence: Evidence, neighbours: list[DepthMap]) -> Surface:
     """Without the parts that the consensus contradicts, or that would hide stereo points from their cameras."""
     proposed = replace(depth_map, depth=_depth_of(surface))
-    support, _, against = _votes(proposed, neighbours[::2][:WITNESSES], TOLERANCE * evidence.noise, 2)
+    support, _, against = count_votes(proposed, neighbours[::2][:WITNESSES], TOLERANCE * evidence.noise, 2)
     unseen = enlarge(cv2.blur(against - support, (3, 3)) < LEAST_OBJECTION, depth_map.camera.size)
     return surface.where(unseen & ~evidence.contradicts(surface.inverse, 0.5))
 
