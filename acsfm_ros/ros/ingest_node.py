@@ -199,27 +199,24 @@ class IngestNode(ClientNode):
                 self._dropped["shed"] += 1
             elif isinstance(content, Frame):
                 self._ingest(stream, content, round(received_s * 1e9), "", received_s)
-            else:
-                stamp_ns = stamp_ns_of(content.header) or self.get_clock().now().nanoseconds  # some drivers set none
-                if frame := self._decode(content, stamp_ns / 1e9):
-                    self._ingest(stream, frame, stamp_ns, content.header.frame_id, received_s)
+            elif self._topics:
+                try:
+                    self._ingest_message(stream, self._topics, content, received_s)
+                except InputError as error:
+                    self._fault = f"{self._topics.images.topic}: {error}"
+                    self._dropped["unusable"] += 1
 
-    def _decode(self, message: Any, stamp: float) -> Frame | None:
-        assert self._topics
-        try:
-            if (picture := self._decoder.message(message)) is None:
-                self._dropped["damaged"] += 1
-                return None
-            height, width = picture.grey.shape
-            if (camera := self._topics.camera((width, height))) is None:
-                self._dropped["starting"] += 1
-                return None
-        except InputError as error:
-            self._fault = f"{self._topics.images.topic}: {error}"
-            self._dropped["unusable"] += 1
-            return None
-        self._fault, megapixels = "", self._megapixels
-        return Frame(stamp, halved(picture.grey, megapixels), lambda: halved(picture.colour(), megapixels), camera)
+    def _ingest_message(self, stream: Stream, topics: CameraTopics, message: Any, received_s: float) -> None:
+        if (picture := self._decoder.message(message)) is None:
+            self._dropped["damaged"] += 1
+        elif (camera := topics.camera((picture.grey.shape[1], picture.grey.shape[0]))) is None:
+            self._dropped["starting"] += 1
+        else:
+            stamp_ns = stamp_ns_of(message.header) or self.get_clock().now().nanoseconds  # some drivers set none
+            grey, colour = halved(picture.grey, self._megapixels), picture.colour
+            frame = Frame(stamp_ns / 1e9, grey, lambda: halved(colour(), self._megapixels), camera)
+            self._ingest(stream, frame, stamp_ns, message.header.frame_id, received_s)
+            self._fault = ""
 
     def _ingest(self, stream: Stream, frame: Frame, stamp_ns: int, image_frame: str, received_s: float) -> None:
         if (admitted := stream.clock.admit(frame.time)) is None:
