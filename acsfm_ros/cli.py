@@ -1,6 +1,7 @@
 """The `acsfm` command: its arguments and exit statuses."""
 
 import argparse
+import signal
 import sys
 import time
 import warnings
@@ -72,6 +73,7 @@ def make_parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     started = time.perf_counter() - time.thread_time()  # the interpreter's start and the imports so far count too
     warnings.filterwarnings("ignore", module="PIL")  # it warns of large photos and odd tags, which we handle
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # during start-up too, it tidies up as Ctrl-C
     try:
         options = make_parser().parse_args(arguments, argparse.Namespace(started=started))
         from . import commands
@@ -85,6 +87,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"{error.filename or 'the output'}: {error.strerror or error}", NO_RESULT)
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED)
+    finally:
+        signal.signal(signal.SIGTERM, before)
     return 0
 
 

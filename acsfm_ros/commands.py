@@ -99,11 +99,17 @@ def _run(options: Namespace, source: Source, config: Config, map_path: Path | No
         stack.enter_context(_stopping_on_signals(reconstructor, map_path))
         startup_s = time.perf_counter() - options.started
         with _progress(total=source.length, unit=" frames") as bar:
-            result = reconstructor.run(source, bar.update)
+            result = reconstructor.run(source, functools.partial(_advance, bar))
         result.facts["startup_s"] = round(startup_s, 3)
         report = result.save(options.output, overwrite=True)
     _summarise(result, report, options.output)
     return result
+
+
+def _advance(bar: tqdm) -> None:
+    bar.update()
+    if bar.n == bar.total:
+        bar.set_description("Finishing")
 
 
 def _summarise(result: Reconstruction, report: dict[str, Any], folder: Path) -> None:
@@ -112,10 +118,8 @@ def _summarise(result: Reconstruction, report: dict[str, Any], folder: Path) -> 
     notes += report.get("notes", [])
     if report["maps"] > 1:
         notes.append(f"the input fell into {report['maps']} separate maps; the files show the largest")
-    if report["metric"] is False:
-        guess = report.get("approximate_metres_per_unit")
-        size = f" (one unit is roughly {guess:.2g} m)" if guess else ""
-        notes.append(f"units are not metres{size}, so there is no grid: give --odometry, --camera-height or --poses")
+    if guess := report.get("approximate_metres_per_unit"):
+        notes.append(f"by the sizes of familiar shapes, one unit is very roughly {guess:.2g} m")
     for note in notes:
         print(f"Note: {note}")
     print(f"Saved in {folder}: look at preview.png first")

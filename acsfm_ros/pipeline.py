@@ -65,6 +65,7 @@ class Pipeline:
         self._estimator = watch.stage("pose_estimator", PoseEstimator(config))
         sfm = PhotoSfm(config, aids.poses, state) if photos else IncrementalSfm(config, aids.poses, state)
         self._sfm = watch.stage("incremental_sfm", sfm)
+        self._state = watch.stage("map_file", sfm).state
         self._dense = dense and watch.stage("dense_mapper", dense)
         self.newest: Keyframe | None = None
         for keyframe in recorder.file.keyframes():
@@ -159,4 +160,4 @@ class Pipeline:
             self._fusing.submit(self._dense.add_update, update)
 
     def _checkpoint(self) -> None:
-        self._recorder.checkpoint(self._sfm.state)
+        self._recorder.checkpoint(self._state)

@@ -29,7 +29,7 @@ from .pipeline import Aids, Pipeline
 from .records import Frame, Pose
 from .sfm.collection import STATE_PREFIX
 from .warm_up import warm_up
-from .workers import Stopwatch, read_ahead
+from .workers import Stopwatch, read_ahead, serial_libraries
 
 DECODED_AHEAD, LIVE_AHEAD = 4, 1
 LONGEST_INPUT_S = 24 * 3600
@@ -112,7 +112,8 @@ class Reconstructor:
         pipeline.odometry = pipeline.odometry or source.odometry
         work = self._config.work_megapixels
         source.megapixels = max(PHOTO_MEGAPIXELS, work) if pipeline.photos else work / 4  # ingest halves to below work
-        with closing(self._read(source)) as decoded, closing(pipeline.run(decoded, source.live)) as poses:
+        decoded = self._read(source)
+        with serial_libraries(), closing(decoded), closing(pipeline.run(decoded, source.live)) as poses:
             for pose in poses:
                 self._note(pose)
                 progress()
@@ -133,7 +134,7 @@ class Reconstructor:
         if not len(sparse.trajectory) or not len(sparse.keyframes):
             raise NoReconstruction(self._advice(pipeline.photos))
         notes = [note for source in self._sources for note in source.notes]
-        notes += filter(None, [self._time_fault("odometry", pipeline.odometry), STOPPED if self.stopped else ""])
+        notes += [STOPPED] * self.stopped + [self._why_not_metric(pipeline)] * (not sparse.metric)
         facts: dict[str, Any] = {"photos": pipeline.photos, "processing_s": round(processing_s, 3)}
         facts["stage_s"] = {name: round(seconds, 3) for name, seconds in sorted(self._watch.seconds.items())}
         facts |= {"dropped": dict(sum((source.dropped for source in self._sources), Counter())), "notes": notes}
@@ -191,6 +192,17 @@ class Reconstructor:
             f"the times of the {name} ({given.times[0]:.3f} to {given.times[-1]:.3f} s) miss those of the frames "
             f"(from {self._first.time:.3f} s): put both on one clock, in seconds"
         )
+
+    def _why_not_metric(self, pipeline: Pipeline) -> str:
+        if pipeline.photos:
+            cause = "photos take their scale only from --poses"
+        elif pipeline.odometry:
+            cause = self._time_fault("odometry", pipeline.odometry) or "the odometry moved too little to give a scale"
+        elif self._config.camera_height_m:
+            cause = "no floor was found to measure the camera's height from"
+        else:
+            cause = "give --odometry, --camera-height or --poses"
+        return f"units are not metres, so there is no grid: {cause}"
 
     def _advice(self, photos: bool) -> str:
         if self._last is None:

@@ -7,7 +7,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
+
+import cv2
+from threadpoolctl import threadpool_limits
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -86,6 +90,18 @@ def read_ahead(items: Iterable[T], ahead: int, shed: Callable[[], None] | None =
         finally:
             ended = True
             wake()
+
+
+@contextmanager
+def serial_libraries() -> Iterator[None]:
+    """While our own threads fill the cores, those of OpenCV and BLAS would only spin."""
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        with threadpool_limits(1, "blas"):
+            yield
+    finally:
+        cv2.setNumThreads(before)
 
 
 class Stopwatch:

@@ -18,6 +18,8 @@ def open_source(
     with naming(path):
         if not path.stat().st_size and path.is_file():
             raise InputError("the file is empty")
+        if path.is_fifo():
+            raise InputError("a pipe cannot be read twice, as inputs are: save it to a file first")
         if parts := _bag_parts(path):
             from .bag import BagSource
 

@@ -32,7 +32,7 @@ APPLICATION_ID = int.from_bytes(b"ACSM", "big")
 FORMAT_VERSION = 1
 PAGE_BYTES = 16384
 CHUNK_BYTES = 2 * PAGE_BYTES
-JPEG_QUALITY = 92
+JPEG_QUALITY = 88
 
 _SCHEMA = f"""
 PRAGMA page_size = {PAGE_BYTES};
@@ -63,7 +63,7 @@ class MapFile:
         self._lock = threading.RLock()
         self._added: list[tuple[int, str, bytes, bytes]] = []
         self._culled: list[int] = []
-        self._saved: dict[str, bytes] = {}
+        self._saved: dict[str, bytearray] = {}
         self._claim = None
         with naming(f"map {path}"):
             if writable:
@@ -110,11 +110,12 @@ class MapFile:
         arrays = {f"sfm/{name}": array for name, array in state.items()}
         arrays |= {"online/times": online.times, "online/world_from_cam": online.world_from_cam}
         with self._lock:
+            old, self._saved = self._saved, {}  # after a failure, nothing is taken as saved
             with self._connection() as db, db:
                 db.executemany("INSERT OR REPLACE INTO keyframes VALUES (?, ?, ?, ?)", self._added)
                 db.executemany("DELETE FROM keyframes WHERE id = ?", zip(self._culled))
                 db.execute("DELETE FROM arrays")
-                saved = {name: _write_array(db, name, arrays[name], self._saved.get(name, b"")) for name in arrays}
+                saved = {name: _write_array(db, name, arrays[name], old.get(name, bytearray())) for name in arrays}
                 db.execute("DELETE FROM chunks WHERE name NOT IN (SELECT name FROM arrays)")
             self._saved, self._added, self._culled = saved, [], []
 
@@ -171,7 +172,7 @@ class MapFile:
             db.execute("BEGIN")
             for name, header in db.execute("SELECT name, header FROM arrays WHERE name GLOB ?", (f"{prefix}*",)):
                 chunks = db.execute("SELECT data FROM chunks WHERE name = ? ORDER BY number", (name,))
-                data = self._saved[name] = b"".join(chunk for (chunk,) in chunks)
+                data = self._saved[name] = bytearray().join(chunk for (chunk,) in chunks)
                 arrays[name.removeprefix(prefix)] = npy.read_array(BytesIO(header + data), allow_pickle=False)
         return arrays
 
@@ -197,15 +198,18 @@ def _check_format(db: sqlite3.Connection) -> None:
         raise InputError(f"it has format {version}, and this version of acsfm reads format {FORMAT_VERSION}")
 
 
-def _write_array(db: sqlite3.Connection, name: str, array: np.ndarray, old: bytes) -> bytes:
-    """As a .npy file cut into its header and chunks, of which only those that differ from `old` are written."""
+def _write_array(db: sqlite3.Connection, name: str, array: np.ndarray, saved: bytearray) -> bytearray:
+    """As a .npy file cut into its header and chunks. Only those that differ from `saved` are copied and written."""
     array, header = np.require(array, requirements="C"), BytesIO()
     npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(array))
     db.execute("INSERT INTO arrays VALUES (?, ?)", (name, header.getvalue()))
-    data = array.tobytes()
+    data = array.reshape(-1).view(np.uint8).data
+    if len(data) < len(saved):
+        del saved[len(data) - len(data) % CHUNK_BYTES :]
     starts = range(0, len(data), CHUNK_BYTES)
-    chunks = ((name, number, data[start : start + CHUNK_BYTES]) for number, start in enumerate(starts))
-    changed = (row for row, start in zip(chunks, starts) if row[2] != old[start : start + CHUNK_BYTES])
-    db.executemany("INSERT OR REPLACE INTO chunks VALUES (?, ?, ?)", changed)
+    for number, start in enumerate(starts):
+        if not saved.startswith(chunk := data[start : start + CHUNK_BYTES], start):
+            saved[start : start + len(chunk)] = chunk
+            db.execute("INSERT OR REPLACE INTO chunks VALUES (?, ?, ?)", (name, number, chunk))
     db.execute("DELETE FROM chunks WHERE name = ? AND number >= ?", (name, len(starts)))
-    return data
+    return saved
