@@ -76,11 +76,13 @@ class Reconstructor:
             self._resources.callback(self._file.close)
             if not (stored := self._file.state_names()) and not self._file.writable:
                 raise InputError(f"map {self._file.path}: nothing was saved in it")
-            self._recorder = Recorder(self._file, self._watch, keep_poses=not config.localize)
+            self._recorder = Recorder(self._file, self._watch, keep_poses=not config.localize, given=poses)
             self._resources.callback(self._recorder.close)
             warm_up(notify, skip=() if self._dense else ("dense",))
             if stored:
                 self._photos = stored[0].startswith(STATE_PREFIX)
+                if read_only and not config.localize:
+                    self._aids = Aids(poses=self._file.given() or None)
                 self._start()
             self._resources = self._resources.pop_all()
 
@@ -109,7 +111,7 @@ class Reconstructor:
             source.megapixels = self._config.work_megapixels / 4
             self._photos = are_photos(source.samples(), source.length)
         pipeline = self._start()
-        pipeline.odometry = pipeline.odometry or source.odometry
+        pipeline.take_robot(source.odometry, source.mount)
         work = self._config.work_megapixels
         source.megapixels = max(PHOTO_MEGAPIXELS, work) if pipeline.photos else work / 4  # ingest halves to below work
         decoded = self._read(source)

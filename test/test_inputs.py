@@ -236,6 +236,7 @@ def assert_robot_bag(source, levels=0):
 def test_bag_gives_frames_camera_and_odometry(tmp_path, kind, compression):
     path = write_robot_bag(tmp_path / "run.bag", kind, compression)
     assert_robot_bag(open_source(path))
+    assert open_source(path).mount == pytest.approx(MOUNT @ BODY_FROM_OPTICAL)
     assert_robot_bag(open_source(path, topic="cam/image_raw/compressed"), levels=3)
 
 

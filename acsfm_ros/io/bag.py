@@ -22,6 +22,7 @@ from .transforms import TransformTree, frame_name, pose_numbers, pose_of, stamp_
 from .tum import trajectory_of
 
 IMAGES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
+ROBOT_BASE = "(^|/)base_(link|footprint)$"
 USUAL_ODOMETRY = ("odometry/filtered", "odom")
 
 
@@ -41,7 +42,11 @@ class BagSource(Source):
         if not self._stamped:
             self.notes.append("the images have no stamps: the times of recording are used")
         self._info = None if camera else self._find_info()
-        self.odometry = self._find_odometry(odometry_topic, first[0].header.frame_id if first else "")
+        image_frame, self._static = first[0].header.frame_id if first else "", self._tree(moving=False)
+        self.odometry = self._find_odometry(odometry_topic, image_frame)
+        # A hand-held camera's driver publishes TF too, but its root is not level as a robot's base is.
+        bases = [frame for frame in self._static.ancestors(image_frame)[1:] if re.search(ROBOT_BASE, frame)]
+        self.mount = self._static.optical(bases[-1], image_frame) if bases else None
 
     def _frames(self) -> Iterator[Frame]:
         decoder, camera_for = ImageDecoder(), functools.cache(self._adapted_camera)
@@ -117,7 +122,7 @@ class BagSource(Source):
         if len(rows) < 2:
             raise InputError(f"{topic} holds fewer than two valid poses")
         body = trajectory_of(np.array(rows)[:, 0], pose_of(np.array(rows)[:, 1:]))
-        if (mount := self._tree(moving=False).optical(base, image_frame)) is not None:
+        if (mount := self._static.optical(base, image_frame)) is not None:
             return Trajectory(body.times, body.world_from_cam @ mount)
         if mounts := _sampled(self._tree(moving=True), base, image_frame, body.times):
             odom_from_base = body.world_from_cam[np.isin(body.times, mounts.times)]

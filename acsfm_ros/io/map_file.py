@@ -105,10 +105,11 @@ class MapFile:
         with self._lock:
             self._culled += map(int, keyframes)
 
-    def commit(self, state: Mapping[str, np.ndarray], online: Trajectory) -> None:
+    def commit(self, state: Mapping[str, np.ndarray], online: Trajectory, given: Trajectory | None = None) -> None:
         """Write a checkpoint: the new keyframes and the chunks that changed. OSError leaves the last one in place."""
         arrays = {f"sfm/{name}": array for name, array in state.items()}
-        arrays |= {"online/times": online.times, "online/world_from_cam": online.world_from_cam}
+        for name, poses in [("online", online), ("given", given or Trajectory())]:
+            arrays |= {f"{name}/times": poses.times, f"{name}/world_from_cam": poses.world_from_cam}
         with self._lock:
             old, self._saved = self._saved, {}  # after a failure, nothing is taken as saved
             with self._connection() as db, db:
@@ -130,6 +131,10 @@ class MapFile:
 
     def online(self) -> Trajectory:
         return Trajectory(**self._arrays("online/"))
+
+    def given(self) -> Trajectory:
+        """The poses that the map was made at, if the user gave them."""
+        return Trajectory(**self._arrays("given/"))
 
     def next_keyframe(self) -> int:
         """An id above all that this map has used."""

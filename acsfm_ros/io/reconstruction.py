@@ -122,7 +122,7 @@ class Reconstruction:
 
 def level_from_world(sparse: SparseModel) -> np.ndarray:
     """The least rotation that makes z point up: the identity, unless given poses brought a world of their own."""
-    up = getattr(sparse, "up", np.array([0.0, 0, 1]))
+    up = sparse.up
     axis = np.cross(up, [0, 0, 1]) if np.hypot(*up[:2]) > 1e-9 else np.array([1.0, 0, 0])
     turn = axis / np.linalg.norm(axis) * np.arccos(np.clip(up[2], -1, 1))
     return pose_from(cv2.Rodrigues(turn)[0], np.zeros(3))

@@ -21,8 +21,8 @@ KEYFRAME_BACKLOG = 32
 class Recorder:
     """The pose thread calls `add_pose`, and the mapping thread the rest. A read-only file is left alone."""
 
-    def __init__(self, file: MapFile, watch: Stopwatch, keep_poses: bool) -> None:
-        self.file = file
+    def __init__(self, file: MapFile, watch: Stopwatch, keep_poses: bool, given: Trajectory | None = None) -> None:
+        self.file, self._given = file, given
         self._timed = watch.stage("map_file", file)
         self._writer = Worker("map_file", KEYFRAME_BACKLOG)
         self._last_commit: Future[None] | None = None
@@ -57,7 +57,7 @@ class Recorder:
             self._last_commit.result()
         if self.file.writable:
             self.is_behind = False
-            self._last_commit = self._writer.submit(self._timed.commit, state(), self.online())
+            self._last_commit = self._writer.submit(self._timed.commit, state(), self.online(), self._given)
 
     def set_online(self, trajectory: Trajectory) -> None:
         self._poses = list(zip(trajectory.times, trajectory.world_from_cam))

@@ -56,6 +56,8 @@ class Source(ABC):
         """Frames are halved for as long as that leaves more than this."""
         self.odometry: Trajectory | None = None
         """odom_from_cam in metres, if the input holds it."""
+        self.mount: np.ndarray | None = None
+        """base_from_cam, if the input holds the camera's fixed place on a robot."""
         self.dropped: Counter[str] = Counter()
         self.notes: list[str] = []
         """What the user should know of the input."""
