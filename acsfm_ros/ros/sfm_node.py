@@ -134,7 +134,7 @@ class SfmNode(StageNode):
             self._on_odometry(pose.time, record.odom_from_cam)
         self._robot.add_frame(record.stamp_ns, record.image_frame, pose)
         if record.keyframe:
-            self._map(mapping, self._add_keyframe, mapping, record.keyframe, record.stamp_ns)
+            self._map(mapping, self._add_keyframe, mapping, record.keyframe, record.stamp_ns, self._robot.mount())
         elif mapping.is_checkpoint_due and not self._mapper.backlog:
             self._map(mapping)
         if pose.frame % protocol.PROGRESS_FRAMES == 0:
@@ -188,7 +188,9 @@ class SfmNode(StageNode):
 
         self._mapper.put(run)
 
-    def _add_keyframe(self, mapping: Mapping, keyframe: Keyframe, stamp_ns: int) -> None:
+    def _add_keyframe(self, mapping: Mapping, keyframe: Keyframe, stamp_ns: int, mount: np.ndarray | None) -> None:
+        if mount is not None and not mapping.photos:
+            mapping.sfm.set_mount(mount)
         mapping.add_keyframe(keyframe, stamp_ns)
         self._report(mapping, keyframe=keyframe.id)
 
