@@ -13,7 +13,7 @@ TEST_TOOLS := cmake g++ git iproute2
 python.newest := 3.12
 python.jazzy := 3.12
 python.oldest := 3.10
-versions.newest := --upgrade -e '.[test]' 'ruff==0.17.*' 'mypy==2.5.*' types-PyYAML
+versions.newest := -e '.[test,view]' 'ruff==0.17.*' 'mypy==2.5.*' types-PyYAML
 versions.jazzy := -e '.[test]' 'numpy==1.26.*' 'opencv-python-headless==4.6.*'
 versions.oldest := --resolution lowest-direct -e '.[test]' 'numpy==1.21.*'
 

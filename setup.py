@@ -36,6 +36,7 @@ setup(
         "rosbags>=0.11",
         "scikit-learn>=1.1.3",
         "scipy>=1.8",
+        "threadpoolctl>=3.1",
         "tqdm>=4.64",
     ],
     extras_require={

@@ -290,11 +290,11 @@ class Player:
         return header(stamp)
 
     def wait_until_posed(self, sent):
-        """Progress is reported only now and then, so this waits for ingest, and for the mapping of a keyframe."""
+        """Progress is reported only now and then, so this waits for ingest, and for all work on a keyframe."""
         probe, stamp_ns = self.probe, messages.stamp_ns_of(sent)
         probe.wait(lambda: probe.observed[-1][0] == stamp_ns, f"for the frame stamped {stamp_ns}")
         _, frame, keyframe = probe.observed[-1]
-        probe.wait(lambda: probe.progress.keyframe >= keyframe and probe.progress.frame > frame - 8, "for the SfM")
+        probe.wait(lambda: probe.progress.paired >= keyframe and probe.progress.frame > frame - 8, "for the SfM")
 
     def play(self, indices):
         for index in indices:

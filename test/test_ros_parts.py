@@ -58,7 +58,7 @@ def test_only_the_ros_package_imports_ros():
 @pytest.mark.parametrize(
     "record",
     [
-        Step(Cursor(), Cursor(3, 1), keyframe(3), 1_798_000_000_123_456_789, update([1, 3], [3]), False),
+        Step(Cursor(), Cursor(3, 1), (keyframe(3),), (1_798_000_000_123_456_789,), update([1, 3], [3]), False),
         Answer(1, TwoView(0, 1, Outcome.PLANAR, np.eye(4), np.empty((0, 2), np.int32), np.float32(0.5), -np.inf)),
         Session(),
     ],
@@ -85,12 +85,14 @@ def test_a_late_follower_is_given_every_kept_keyframe_with_its_newest_sightings(
     while step := journal.step(cursor):
         steps.append(step)
         cursor = step.end
-    assert [step.keyframe.id for step in steps] == [key for key in range(count) if key != 2]
+    assert [one.id for step in steps for one in step.keyframes] == [key for key in range(count) if key != 2]
     assert asked == [0, 1, 3, 4] and [step.more for step in steps] == [True] * (count - 2) + [False]
     for step in steps:
-        key = step.keyframe.id
-        assert step.update.keyframes[-1] == key and step.stamp_ns == 1000 + key and not len(step.update.culled)
+        key = step.keyframes[0].id
+        assert step.update.keyframes[-1] == key and step.stamps_ns == (1000 + key,) and not len(step.update.culled)
         assert step.update.sightings[["keyframe", "depth"]].tolist() == [(key, min(key + 2, count - 1))]
+    batch = journal.step(Cursor(), most=3)
+    assert [one.id for one in batch.keyframes] == batch.update.covisible[:, 1].tolist() == [0, 1, 3]
 
 
 def test_a_slow_follower_misses_no_change():
@@ -101,7 +103,7 @@ def test_a_slow_follower_misses_no_change():
     journal.add(update([0, 1, 3], [0], depth=5, culled=[2]))
     journal.add(last := update([0, 1, 3], [3], depth=6))
     step = journal.step(cursor)
-    assert step.keyframe is None and step.update.culled.tolist() == [2]
+    assert not step.keyframes and step.update.culled.tolist() == [2]
     assert step.update.sightings[["keyframe", "depth"]].tolist() == [(0, 5), (3, 6)]
     assert np.array_equal(step.update.world_from_cam, last.world_from_cam) and journal.step(step.end) is None
 

@@ -45,14 +45,14 @@ class DenseNode(FollowerNode):
         self._grid.clear(grid_message(header, OccupancyGrid(np.full((1, 1), -1, np.int8), 0.05, (0, 0, 0))))
 
     def apply(self, step: Step) -> None:
-        if step.keyframe:
-            self._stamps_ns[step.keyframe.id] = step.stamp_ns
-            self.stage.add_keyframe(step.keyframe)
+        for keyframe, stamp_ns in zip(step.keyframes, step.stamps_ns):
+            self._stamps_ns[keyframe.id] = stamp_ns
+            self.stage.add_keyframe(keyframe)
         self._update = step.update
         for depth_map in self.stage.add_update(step.update):
             self._publish_depth(depth_map, step.update)
-        for keyframe in step.update.culled.tolist():
-            self._stamps_ns.pop(keyframe, None)
+        for culled in step.update.culled.tolist():
+            self._stamps_ns.pop(culled, None)
         self._refresh()
 
     def process(self, record: Any) -> None:

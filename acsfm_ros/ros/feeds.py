@@ -11,9 +11,11 @@ from rclpy.publisher import Publisher
 from .background import Background
 from .journal import Journal
 from .node import FEED, StageNode
-from .protocol import DENSE, INGEST, SILENT_S, Cursor, Hello, feed_topic
+from .protocol import DENSE, ESTIMATOR, INGEST, SCHEDULER, SILENT_S, Cursor, Hello, feed_topic
 
 FORGET_S = 60.0
+BATCH = 16
+"""Keyframes in one step, for a follower that needs no images."""
 _NO_IMAGE = np.empty((0, 0, 3), np.uint8)
 
 
@@ -52,6 +54,13 @@ class Feeds:
         peers = [peer for peer in list(self._peers.values()) if peer.hello.role == role and peer.is_alive]
         return sorted(peers, key=lambda peer: -peer.heard)
 
+    def paired_until(self, epoch: str) -> Cursor | None:
+        """How far all pairs are done: the start while some are outstanding, and None if no node could do them."""
+        if not (schedulers := self.alive(SCHEDULER)) or not self.alive(ESTIMATOR):
+            return None
+        peer = schedulers[0]
+        return peer.hello.cursor if peer.epoch == epoch and not peer.hello.busy else Cursor()
+
     def has_seen(self, role: str) -> bool:
         return role in self._seen_roles
 
@@ -79,8 +88,9 @@ class Feeds:
 
     def _serve(self, epoch: str, journal: Journal) -> None:
         for peer in list(self._peers.values()):
-            if self._waits(peer, epoch, journal) and (step := journal.step(peer.hello.cursor)):
-                if step.keyframe and peer.hello.role != DENSE:
-                    step = replace(step, keyframe=replace(step.keyframe, image=_NO_IMAGE))
+            images = peer.hello.role == DENSE
+            if self._waits(peer, epoch, journal) and (step := journal.step(peer.hello.cursor, 1 if images else BATCH)):
+                if not images:
+                    step = replace(step, keyframes=tuple(replace(one, image=_NO_IMAGE) for one in step.keyframes))
                 peer.served = epoch, step.start
                 self.send(peer, step, epoch)

@@ -24,8 +24,8 @@ class FollowerNode(ClientNode):
         """The stage has just been replaced."""
 
     def apply(self, step: Step) -> None:
-        if step.keyframe:
-            self.stage.add_keyframe(step.keyframe)
+        for keyframe in step.keyframes:
+            self.stage.add_keyframe(keyframe)
         self.stage.add_update(step.update)
 
     def process(self, record: Any) -> None:

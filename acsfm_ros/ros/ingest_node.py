@@ -41,8 +41,8 @@ from .settings import path_of
 QUEUED_IMAGES = 3
 FRAMES_AHEAD, KEYFRAMES_AHEAD = 4 * PROGRESS_FRAMES, 16
 """When the SfM is this far behind, live frames are shed."""
-FILE_LAG_FRAMES = 4
-"""A file waits so many frames after a keyframe until that has been mapped."""
+FILE_LAG_FRAMES, FILE_LAG_KEYFRAMES = 4, 2
+"""A file waits so many frames after a keyframe for its mapping, and so many keyframes after it for its pairs."""
 TRACKS_IMAGE_S = 0.1
 
 
@@ -65,7 +65,9 @@ class Stream:
         unmapped = [at for key, at in self.keyframes if key > self.progress.keyframe]
         if frame - self.progress.frame >= FRAMES_AHEAD or len(unmapped) == KEYFRAMES_AHEAD:
             return False
-        return live or not unmapped or frame - unmapped[0] < FILE_LAG_FRAMES
+        unpaired = [key for key, _ in self.keyframes if key > self.progress.paired]
+        is_behind = bool(unmapped and frame - unmapped[0] >= FILE_LAG_FRAMES) or len(unpaired) > FILE_LAG_KEYFRAMES
+        return live or not is_behind
 
 
 class Arrival(NamedTuple):
@@ -227,7 +229,8 @@ class IngestNode(ClientNode):
             stream.stage = kind(self.settings.config, self._mask, stream.first_keyframe)
         tracks, keyframe = stream.stage.add(replace(frame, time=admitted))
         odometry = self._source.odometry.at(frame.time) if self._source and self._source.odometry else None
-        observation = Observation(self.worker, stamp_ns, received_s, image_frame, tracks, keyframe, odometry)
+        mount = self._source.mount if self._source else None
+        observation = Observation(self.worker, stamp_ns, received_s, image_frame, tracks, keyframe, odometry, mount)
         self.send(self._frames, observation, stream.epoch)
         before, stream.tracks, self._sent = stream.tracks, tracks, self._sent + 1
         if keyframe:

@@ -58,32 +58,27 @@ class Journal:
         with self._lock:
             self._collecting, self.end = False, replace(self.end, update=self.end.update + self._collecting)
 
-    def step(self, start: Cursor) -> Step | None:
-        """The next keyframe, if any, and all that has changed since `start` among the keyframes up to it."""
+    def step(self, start: Cursor, most: int = 1) -> Step | None:
+        """The next `most` keyframes, and all that has changed since `start` among the keyframes up to them."""
         with self._lock:
             if self._update is None or start == self.end:
                 return None
-            later = self._keyframes[bisect.bisect_right(self._keyframes, start.keyframe) :][:1]
-            end = replace(self.end, keyframe=later[0]) if later else self.end
+            later = self._keyframes[bisect.bisect_right(self._keyframes, start.keyframe) :][:most]
+            end = replace(self.end, keyframe=later[-1]) if later else self.end
             more = end != self.end or self._collecting
-            update = self._changes(self._update, start, end.keyframe)
-            keyframe, stamp_ns = self._recent.get(end.keyframe) if later else None, self._stamps_ns.get(end.keyframe)
-        if later and keyframe is None:
-            keyframe = self._read(end.keyframe)
-        if stamp_ns is None:
-            stamp_ns = round(keyframe.time * 1e9) if keyframe else 0
-        return Step(start, end, keyframe, stamp_ns, update, more)
+            update = self._changes(self._update, start, end.keyframe, later)
+        keyframes = tuple(filter(None, (self._recent.get(key) or self._read(key) for key in later)))
+        stamps_ns = tuple(self._stamps_ns.get(keyframe.id, round(keyframe.time * 1e9)) for keyframe in keyframes)
+        return Step(start, end, keyframes, stamps_ns, update, more)
 
-    def _changes(self, update: MapUpdate, start: Cursor, last: int) -> MapUpdate:
+    def _changes(self, update: MapUpdate, start: Cursor, last: int, later: list[int]) -> MapUpdate:
         touched = [
             rows
             for key, (number, rows) in self._sightings.items()
             if key <= last and (number > start.update or key > start.keyframe)
         ]
         culled = [key for _, key in self._culled[bisect.bisect_left(self._culled, (start.update + 1,)) :]]
-        covisible = self._covisible.get(last, update.covisible[:0])
-        if start.keyframe == last == self.end.keyframe:
-            covisible = update.covisible
+        covisible = [self._covisible.get(key, update.covisible[:0]) for key in later] or [update.covisible]
         known = update.keyframes <= last
         return replace(
             update,
@@ -91,7 +86,7 @@ class Journal:
             world_from_cam=update.world_from_cam[known],
             map_ids=update.map_ids[known],
             sightings=np.concatenate([np.empty(0, SIGHTING), *touched]),
-            covisible=covisible,
+            covisible=np.concatenate(covisible),
             culled=np.array([key for key in culled if key <= start.keyframe], np.int32),
         )
 

@@ -44,6 +44,8 @@ class SchedulerNode(FollowerNode):
                 self._edges += 1
                 self.send(self.to_sfm, record.result)
             self._grant()
+            if not self._leases.outstanding:
+                self.announce()
         else:
             super().process(record)
 

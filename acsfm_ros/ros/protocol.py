@@ -76,7 +76,8 @@ class Observation:
     tracks: Tracks
     keyframe: Keyframe | None
     odom_from_cam: np.ndarray | None
-    """From a bag read as a `source`."""
+    base_from_cam: np.ndarray | None
+    """These two come from a bag read as a `source`."""
 
 
 @dataclass(frozen=True)
@@ -86,10 +87,11 @@ class EndOfInput:
 
 @dataclass(frozen=True)
 class Progress:
-    """The newest frame posed and keyframe mapped, by which ingest waits or sheds load."""
+    """The newest frame posed, keyframe mapped and keyframe whose pairs are done, by which ingest waits or sheds load."""
 
     frame: int = -1
     keyframe: int = -1
+    paired: int = -1
 
 
 @dataclass(frozen=True)
@@ -98,8 +100,8 @@ class Step:
 
     start: Cursor
     end: Cursor
-    keyframe: Keyframe | None
-    stamp_ns: int
+    keyframes: tuple[Keyframe, ...]
+    stamps_ns: tuple[int, ...]
     update: MapUpdate
     more: bool
     """Whether more keyframes follow at once, as in a replay or a folder of photos: pairs are chosen after them."""

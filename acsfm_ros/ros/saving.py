@@ -10,7 +10,7 @@ from ..records import MapUpdate
 from .background import Background
 from .feeds import Feeds
 from .mapping import Mapping
-from .protocol import DENSE, ESTIMATOR, SCHEDULER, Export, Exported
+from .protocol import DENSE, Export, Exported
 
 POLL_S = 0.05
 
@@ -46,11 +46,8 @@ class Saver:
     def _drain_pairs(self, mapping: Mapping) -> None:
         self._mapper.call(mapping.journal.stop_collecting)
         end = mapping.journal.end
-        while self._feeds.alive(ESTIMATOR) and (schedulers := self._feeds.alive(SCHEDULER)):
+        while (self._feeds.paired_until(mapping.epoch) or end) < end:
             self._feeds.serve(mapping.epoch, mapping.journal)
-            peer = schedulers[0]
-            if peer.epoch != mapping.epoch or (peer.hello.cursor >= end and not peer.hello.busy):
-                return
             time.sleep(POLL_S)
 
     def _surface(self, mapping: Mapping, update: MapUpdate) -> Exported | None:

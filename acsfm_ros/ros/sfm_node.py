@@ -73,6 +73,7 @@ class SfmNode(StageNode):
         self._feeds.forget_silent()
         if mapping := self._mapping:
             self._map(mapping, self._draw, mapping)
+            self._map(mapping, self._report, mapping)
 
     def close(self) -> None:
         self._closing = True
@@ -134,7 +135,8 @@ class SfmNode(StageNode):
             self._on_odometry(pose.time, record.odom_from_cam)
         self._robot.add_frame(record.stamp_ns, record.image_frame, pose)
         if record.keyframe:
-            self._map(mapping, self._add_keyframe, mapping, record.keyframe, record.stamp_ns, self._robot.mount())
+            mount = self._robot.mount() if record.base_from_cam is None else record.base_from_cam
+            self._map(mapping, self._add_keyframe, mapping, record.keyframe, record.stamp_ns, mount)
         elif mapping.is_checkpoint_due and not self._mapper.backlog:
             self._map(mapping)
         if pose.frame % protocol.PROGRESS_FRAMES == 0:
@@ -154,6 +156,8 @@ class SfmNode(StageNode):
                     self._mapper.put(self._admit, epoch, record)
             elif mapping:
                 self._feeds.serve(mapping.epoch, mapping.journal)
+                if record.role == SCHEDULER:
+                    self._map(mapping, self._report, mapping)  # after the pairs that came before it
         elif mapping and epoch == mapping.epoch:
             if isinstance(record, TwoView):
                 self._map(mapping, mapping.add_pair, record)
@@ -170,8 +174,13 @@ class SfmNode(StageNode):
 
     def _report(self, mapping: Mapping, **news: int) -> None:
         with self._announcing:
-            self._progress = replace(self._progress, **news)
-            self.send(self._reports, self._progress, mapping.epoch)
+            progress = replace(self._progress, **news)
+            if "frame" not in news:
+                done = self._feeds.paired_until(mapping.epoch)
+                progress = replace(progress, paired=max(progress.paired, done.keyframe if done else progress.keyframe))
+            if progress != self._progress:
+                self._progress = progress
+                self.send(self._reports, progress, mapping.epoch)
 
     # The mapping thread.
 
