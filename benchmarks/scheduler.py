@@ -3,25 +3,30 @@
     python -m benchmarks.scheduler [LOOK_ALIKES_PER_IMAGE ...]
 
 Every variant gets the same candidate pairs and the same matches, and none searches for more. Time is the CPU time of
-scheduling, walks and estimation.
+scheduling, walks and estimation. Last comes the cost of both stages on video.
 """
 
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 
+from acsfm_ros import Camera
 from acsfm_ros.config import Config
 from acsfm_ros.geometry.poses import angle_of, invert
+from acsfm_ros.ingest import FrameIngest
+from acsfm_ros.io import open_source
 from acsfm_ros.pairs import PairScheduler, proposals
 from acsfm_ros.pairs.scheduler import PHOTO_BUDGET
 from acsfm_ros.pairs.walks import NO_WALKS, PoseGraph
 from acsfm_ros.records import PairRequest
+from acsfm_ros.sfm import IncrementalSfm
 from acsfm_ros.twoview import PoseEstimator, estimator
 
-from .common import print_table
+from .common import DATA, print_table
 from .photo_sets import PHOTO_SETS, build, drain, error_mm, load
 
 VARIANTS = {
@@ -123,6 +128,30 @@ def compare(photos, matcher, partners):
     print_table(title, ["variant", "s", "gain", "correct"], rows)
 
 
+def video(laps=10):
+    """Later laps replay the first with new ids, 4% of bits flipped and no map: every keyframe is a revisit."""
+    folder, config, steps = DATA / "campus_loop", Config(), []
+    ingest, sfm = FrameIngest(config), IncrementalSfm(config)
+    for frame in open_source(folder / "video.mp4", Camera.from_file(folder / "camera.yaml")):
+        tracks, keyframe = ingest.add(frame)
+        sfm.track(tracks)
+        if keyframe:
+            steps.append((replace(keyframe, image=None), sfm.add_keyframe(keyframe)))
+    stages, rows, rng = (PairScheduler(config), PoseEstimator(config)), [], np.random.default_rng(0)
+    for lap in range(laps):
+        flips = [np.packbits(rng.random((len(k.pixels), 256)) < 0.04 * (lap > 0), axis=1) for k, _ in steps]
+        start, edges = time.process_time(), 0
+        for (keyframe, update), flip in zip(steps, flips):
+            seen = replace(keyframe, id=keyframe.id + lap * len(steps), descriptors=keyframe.descriptors ^ flip)
+            for stage in stages:
+                stage.add_keyframe(seen)
+                if not lap:
+                    stage.add_update(update)
+            edges += len(drain(*stages))
+        rows.append([(lap + 1) * len(steps), edges, 1e3 * (time.process_time() - start) / len(steps)])
+    print_table("Video", ["keyframes", "pairs verified in the lap", "ms per keyframe (aim 3)"], rows[:2] + rows[-1:])
+
+
 def main(partner_counts):
     photos, matcher = load([*PHOTO_SETS, "kitchen", "lounge"]), SameMatches(Config())
     for photo in photos:
@@ -136,4 +165,5 @@ def main(partner_counts):
 
 
 if __name__ == "__main__":
-    main([int(word) for word in sys.argv[1:]] or [proposals.PHOTO_PARTNERS, 24])
+    main([int(word) for word in sys.argv[1:]] or [proposals.PHOTO_PARTNERS, 32])
+    video()

@@ -18,6 +18,10 @@ WELL_TIED = 30
 """Keyframes that share this many tracks or points need no pair."""
 EVEN_VOTES = 1.0
 """The mean vote at which half of a pair's matches tend to be right. Unrelated images get 0.3 and close ones 10."""
+BESIDE = 2
+"""Nor do the keyframes this near to one that shares as many points."""
+VIDEO_RANKS = 4
+"""If all of this many best look-alikes are tied already, the map knows the place."""
 RECENT, MOST_WAITING = 32, 4
 
 
@@ -27,7 +31,7 @@ class Proposals:
     def __init__(self) -> None:
         self._index = LookAlikes()
         self._photos: deque[int] = deque()
-        self._video: deque[tuple[int, set[int], list[int]]] = deque(maxlen=MOST_WAITING)
+        self._video: deque[tuple[int, set[int], set[int], list[int]]] = deque(maxlen=MOST_WAITING)
         self._recent_tracks: dict[int, set[int]] = {}
         self.similarity: dict[int, dict[int, float]] = {}
         """For each keyframe, the similarity of its look-alikes: a first guess of their inlier ratio."""
@@ -43,15 +47,19 @@ class Proposals:
         tracks = set(keyframe.track_ids.tolist()) - {-1}
         tied = {other for other, theirs in self._recent_tracks.items() if len(tracks & theirs) >= WELL_TIED}
         before = list(self._recent_tracks)[-PREDECESSORS:]
-        self._video.append((keyframe.id, tied, [] if tied else before))
+        self._video.append((keyframe.id, tied, set(tied), [] if tied else before))
         self._recent_tracks[keyframe.id] = tracks
         if len(self._recent_tracks) > RECENT:
             del self._recent_tracks[next(iter(self._recent_tracks))]
 
     def add_update(self, update: MapUpdate) -> None:
         strong = update.covisible[update.covisible[:, 2] >= WELL_TIED, :2]
-        for keyframe, tied, _ in self._video:
-            tied.update(strong[(strong == keyframe).any(axis=1)].ravel().tolist())
+        for keyframe, _, tied, _ in self._video:
+            tied.update((others := strong[(strong == keyframe).any(axis=1)].ravel()).tolist())
+            same_map = update.keyframes[update.map_ids == update.active_map]
+            if len(others) and keyframe in same_map:
+                beside = np.searchsorted(same_map, others)[:, None] + np.arange(-BESIDE, BESIDE + 1)
+                tied.update(same_map.take(beside, mode="clip").ravel().tolist())
 
     def remove(self, keyframe: int) -> None:
         del self.similarity[keyframe]
@@ -64,9 +72,9 @@ class Proposals:
             for other, similarity in self._search(keyframe := self._photos.popleft(), set())[:PHOTO_PARTNERS]:
                 yield keyframe, other, similarity, True
         while self._video:
-            keyframe, tied, before = self._video.popleft()
-            ranked = self._search(keyframe, tied)
-            for other in [other for other, _ in ranked[: VIDEO_PARTNERS + (not tied)]] + before:
+            keyframe, tracked, tied, before = self._video.popleft()
+            untied = [other for other, _ in self._search(keyframe, tracked)[:VIDEO_RANKS] if other not in tied]
+            for other in untied[: VIDEO_PARTNERS + (not tied)] + before:
                 if keyframe in self.similarity and other in self.similarity and other not in tied:
                     yield keyframe, other, self.similarity[keyframe].get(other, 0.0), False
 

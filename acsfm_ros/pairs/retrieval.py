@@ -13,7 +13,13 @@ from ..matching import INDEX_BITS, INDEX_MASK, count_bits, shortlist
 BLOCK = 32
 """A word's codes lie in a chain of blocks of this many."""
 CODES_PER_WORD, MOST_WORDS = 128, 2048
+MOST_COMPARED = 512
+"""On average for a query's codes. In a large index, those of the commonest words are left out."""
 VOTERS = 6
+TIE_VOTE = 0.05
+"""The nearest gets this besides, or a place of which there are many copies would get no vote."""
+FAR_BITS = 96
+"""Stands for missing neighbours. Unrelated codes differ in about 128 bits."""
 NEXT, FILL = 0, 1
 
 
@@ -47,8 +53,10 @@ class LookAlikes:
         """The best other keyframes and their similarity: their mean vote, in bits per descriptor."""
         eligible = self._present.copy()
         eligible[[self._slots[other] for other in (keyframe, *ignored) if other in self._codes]] = False
-        codes, votes = self._codes[keyframe], np.zeros(len(eligible))
-        _vote(codes, self._words_of[keyframe], self._heads, self._chains, self._blocks, self._owners, eligible, votes)
+        sizes = self._sizes[words := self._words_of[keyframe]]
+        rare = np.argsort(sizes, kind="stable")[np.sort(sizes).cumsum() <= MOST_COMPARED * len(words)]
+        codes, votes = self._codes[keyframe][rare], np.zeros(len(eligible))
+        _vote(codes, words[rare], self._heads, self._chains, self._blocks, self._owners, eligible, votes)
         voted = np.flatnonzero(votes)
         best = voted[np.argsort(-votes[voted], kind="stable")[:count]]
         return list(zip(self._keyframes[best].tolist(), (votes[best] / max(len(codes), 1)).tolist()))
@@ -66,7 +74,7 @@ class LookAlikes:
         blocks = self._room // BLOCK + len(self._words) + 1
         self._blocks, self._owners = np.empty((blocks, 4 * BLOCK), np.uint64), np.empty((blocks, BLOCK), np.int32)
         self._chains = np.zeros((blocks, 2), np.int32)
-        self._heads = np.zeros(len(self._words), np.int32)
+        self._heads, self._sizes = np.zeros(len(self._words), np.int32), np.zeros(len(self._words), np.int64)
         self._used_blocks = 1  # block 0 ends every chain
         self._slots: dict[int, int] = {}
         self._keyframes = np.zeros(2 * len(self._codes) + 16, np.int64)
@@ -78,6 +86,7 @@ class LookAlikes:
         slot = self._slots[keyframe] = len(self._slots)
         self._keyframes[slot], self._present[slot] = keyframe, True
         self._stored += len(self._codes[keyframe])
+        self._sizes += np.bincount(self._words_of[keyframe], minlength=len(self._words))
         index = self._heads, self._chains, self._blocks, self._owners
         self._used_blocks = _append(self._codes[keyframe], self._words_of[keyframe], *index, slot, self._used_blocks)
 
@@ -106,7 +115,7 @@ def _vote(
     for i in range(len(codes)):
         a, b, c, d = codes[i, 0], codes[i, 1], codes[i, 2], codes[i, 3]
         for k in range(VOTERS):
-            nearest[k] = 96 << INDEX_BITS
+            nearest[k] = FAR_BITS << INDEX_BITS
         block = heads[words[i]]
         while block:
             for j in range(chains[block, FILL]):
@@ -120,5 +129,7 @@ def _vote(
                         k -= 1
                     nearest[k] = key | owners[block, j]
             block = chains[block, NEXT]
+        if nearest[0] >> INDEX_BITS < FAR_BITS:
+            votes[nearest[0] & INDEX_MASK] += TIE_VOTE
         for k in range(VOTERS - 1):
             votes[nearest[k] & INDEX_MASK] += (nearest[VOTERS - 1] >> INDEX_BITS) - (nearest[k] >> INDEX_BITS)

@@ -16,7 +16,7 @@ from .photo_map import NO_POINT, PAIR, VIEW, PhotoMap
 from .photo_polish import compress
 
 STATE_PREFIX = "photos/"
-ARRAYS = [field.name for field in dataclasses.fields(PhotoMap) if field.name != "cameras"]
+ARRAYS = [field.name for field in dataclasses.fields(PhotoMap) if field.name not in ("cameras", "loops")]
 
 
 class PhotoSfm:
@@ -33,7 +33,7 @@ class PhotoSfm:
             facts = json.loads(state[STATE_PREFIX + "facts"].tobytes())
             cameras = {int(key): Camera(**values) for key, values in facts["cameras"].items()}
             self._photos = PhotoMap(cameras, **{name: state[STATE_PREFIX + name].copy() for name in ARRAYS})
-            self._metric = facts["metric"]
+            self._metric, self._photos.loops = facts["metric"], facts["loops"]
         self._photos.index()
         self._new_views: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         self._jpegs: dict[int, np.ndarray] = {}
@@ -109,14 +109,14 @@ class PhotoSfm:
                 metric=self._metric,
                 frames=len(self._view_of_id) - self._stored_views or self._stored_views,
                 maps=len(set(photos.views["map"].tolist()) - {-1}),
-                loops=0,
+                loops=photos.loops,
             )
 
     def state(self) -> dict[str, np.ndarray]:
         with self._lock:
             photos = self._gather()
             cameras = {key: dataclasses.asdict(camera) for key, camera in photos.cameras.items()}
-            facts = json.dumps({"cameras": cameras, "metric": self._metric}).encode()
+            facts = json.dumps({"cameras": cameras, "metric": self._metric, "loops": photos.loops}).encode()
             arrays = {name: getattr(photos, name).copy() for name in ARRAYS} | {"facts": np.frombuffer(facts, np.uint8)}
             return {STATE_PREFIX + name: array for name, array in arrays.items()}
 

@@ -1,13 +1,15 @@
 """Incremental a contrario SfM (Moulon, Monasse and Marlet, ACCV 2012): from a pair, add the best view in turn."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from ..acransac import estimate_absolute_pose, estimate_essential
+from ..acransac import AbsolutePoseFit, estimate_absolute_pose, estimate_essential
 from ..geometry.poses import invert
 from ..geometry.rays import positions
 from .photo_focal import starting_camera
+from .photo_loops import Seams
 from .photo_map import PhotoMap
 from .photo_polish import polish
 
@@ -19,6 +21,7 @@ LEAST_SEED_POINTS = 30
 GLOBAL_GROWTH = 1.5
 """The whole map is adjusted whenever it has grown by this factor, so that those adjustments cost linear time."""
 LOCAL_ITERATIONS, GLOBAL_ITERATIONS, FINAL_ITERATIONS, FINAL_ROUNDS = 2, 4, 10, 2
+SEAM_SLACK = 4.0
 CALIBRATING_VIEWS, CENTRING_VIEWS = 3, 6
 """Views needed to estimate a lens, and for each camera to estimate its principal point too."""
 
@@ -63,7 +66,8 @@ def _seeds(photos: PhotoMap, pair: int, map_id: int) -> Iterator[None]:
     """Start a map at each pose that explains the pair (a plane may have two), and undo it if iteration goes on."""
     views = photos.pairs["views"][pair]
     first, second = photos.pixels[photos.pair_links[pair].T]
-    fit = estimate_essential(first, second, *map(photos.camera, views), max_iterations=SEED_ITERATIONS)
+    cameras = photos.camera(views[0]), photos.camera(views[1])
+    fit = estimate_essential(first, second, *cameras, max_iterations=SEED_ITERATIONS)
     if fit is None or fit.parallax_deg < LEAST_PARALLAX_DEG:
         return
     for second_from_first in (fit.second_from_first, *fit.alternatives):
@@ -89,8 +93,8 @@ def grow(photos: PhotoMap, map_id: int) -> bool:
     seen: dict[int, int] = {}
 
     def reconsider(views: list[int]) -> None:
-        for view in {other for view in views for other in photos.neighbours_in(view, -1)}:
-            seen[view] = len(photos.candidates(view, map_id)[0])
+        for view in {other for posed in views for other in photos.neighbours_in(posed, -1)}:
+            seen[view] = len(photos.candidates(view, photos.neighbours_in(view, map_id))[0])
 
     reconsider(photos.members(map_id).tolist())
     while seen:
@@ -108,22 +112,48 @@ def grow(photos: PhotoMap, map_id: int) -> bool:
             reconsider(photos.members(map_id).tolist())
     if size > first_size:
         refine(photos, map_id, FINAL_ITERATIONS)
+        if not photos.views["given"][photos.members(map_id)].any():
+            _close_seams(photos, map_id)
     return size > first_size
 
 
-def resect(photos: PhotoMap, view: int, map_id: int) -> bool:
-    """Pose a view by AC-RANSAC on the map's points. Its threshold becomes the view's limit."""
-    features, points = photos.candidates(view, map_id)
+def _close_seams(photos: PhotoMap, map_id: int) -> None:
+    tried: set[int] = set()
+    seams = Seams(photos, map_id)
+    while view_left := [view for view in seams.across if view not in tried]:
+        tried.add(view := view_left[0])
+        features, points = photos.candidates(view, seams.across[view])
+        fit = _locate(photos, view, features, points, hold_focal=True)
+        if fit and seams.close(view, invert(fit.cam_from_world), features[fit.inliers], points[fit.inliers]):
+            # The two sides now nearly meet. Adjust under wide limits until they do.
+            views = photos.members(map_id)
+            photos.limits_px[views] = [photos.widest_limit_px(member) for member in views]
+            photos.scale_px *= SEAM_SLACK
+            for _ in range(FINAL_ROUNDS + 1):
+                refine(photos, map_id, FINAL_ITERATIONS)
+            seams, photos.loops = Seams(photos, map_id), photos.loops + 1
+
+
+def _locate(
+    photos: PhotoMap, view: int, features: np.ndarray, points: np.ndarray, hold_focal: bool
+) -> AbsolutePoseFit | None:
     order = np.argsort(-photos.lengths[points], kind="stable")
-    camera_id = int(photos.views["camera"][view])
-    is_known = (photos.views["map"][photos.views["camera"] == camera_id] >= 0).any()
     fit = estimate_absolute_pose(
         photos.pixels[features[order]], positions(photos.rays[points[order]]), photos.camera(view), best_first=True,
-        max_iterations=RESECTION_ITERATIONS, hold_focal=bool(is_known),
+        max_iterations=RESECTION_ITERATIONS, hold_focal=hold_focal,
     )  # fmt: skip
     if fit is None or fit.log10_nfa > CONVINCING_LOG10_NFA:
-        return False
-    if fit.inliers.sum() < max(LEAST_INLIERS, LEAST_INLIER_SHARE * len(features)):
+        return None
+    is_supported = fit.inliers.sum() >= max(LEAST_INLIERS, LEAST_INLIER_SHARE * len(features))
+    return replace(fit, inliers=fit.inliers[np.argsort(order)]) if is_supported else None
+
+
+def resect(photos: PhotoMap, view: int, map_id: int) -> bool:
+    """Pose a view by AC-RANSAC on the map's points. Its threshold sets the view's limit."""
+    camera_id = int(photos.views["camera"][view])
+    is_known = bool((photos.views["map"][photos.views["camera"] == camera_id] >= 0).any())
+    fit = _locate(photos, view, *photos.candidates(view, photos.neighbours_in(view, map_id)), hold_focal=is_known)
+    if fit is None:
         return False
     photos.views["map"][view], photos.world_from_cam[view] = map_id, invert(fit.cam_from_world)
     photos.set_limit(view, fit.threshold_px)

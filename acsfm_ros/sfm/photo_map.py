@@ -9,8 +9,8 @@ from ..acransac import adaptive_threshold
 from ..acransac.nfa import LARGEST_SHARE
 from ..geometry.bundle import adjust
 from ..geometry.camera import Camera
-from ..geometry.rays import move_rays, seen_from
 from ..geometry.poses import move_cameras
+from ..geometry.rays import move_rays, seen_from
 from .photo_tracks import settle_links
 
 VIEW = np.dtype([("id", "i4"), ("camera", "i4"), ("time", "f8"), ("features", "i4"), ("map", "i4"), ("given", "?")])
@@ -18,7 +18,7 @@ VIEW = np.dtype([("id", "i4"), ("camera", "i4"), ("time", "f8"), ("features", "i
 PAIR = np.dtype([("views", "i4", 2), ("links", "i4"), ("parallax_deg", "f4"), ("general", "?")])
 """A verified pair, with its number of links."""
 LIMIT_SLACK = 2.0
-"""The a contrario threshold cuts a normal error at about 2.5 sigma, and a new point's error is wider than a fitted one's."""
+"""A view's limit, in a contrario thresholds: those cut into the tail of the right features, which adjustment needs."""
 CAUCHY_MEDIANS = 2.5
 """The scale of the adjustment's loss, in median errors."""
 NO_POINT = 0
@@ -40,6 +40,8 @@ class PhotoMap:
     links: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int32))
     """The pairs' matches in turn, as features."""
     rays: np.ndarray = field(default_factory=lambda: np.ones((1, 7)))
+    loops: int = 0
+    """Seams closed."""
 
     def index(self) -> None:
         """Derive the look-up tables. Call it when views or pairs have been added."""
@@ -55,7 +57,7 @@ class PhotoMap:
         for pair in np.argsort(-self.pairs["parallax_deg"], kind="stable").tolist():
             first, second = self.pairs["views"][pair].tolist()
             self.neighbours[first][second] = self.neighbours[second][first] = pair
-        self._scale_px = 1.0
+        self.scale_px = 1.0
         self.update_lenses()
 
     def update_lenses(self) -> None:
@@ -76,10 +78,10 @@ class PhotoMap:
         parts = [self.pair_links[self.neighbours[view][other]][:, :: 1 if view < other else -1] for other in others]
         return np.ascontiguousarray(np.concatenate([self.links[:0], *parts]))
 
-    def candidates(self, view: int, map_id: int) -> tuple[np.ndarray, np.ndarray]:
-        """Features of the view and the points of the map that their links lead to, the longest track for each."""
-        features, others = self.links_from(view, self.neighbours_in(view, map_id)).T
-        points = self.point_of[others]
+    def candidates(self, view: int, others: Iterable[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Features of the view and the points that links to the other views lead to: the longest track for each."""
+        features, theirs = self.links_from(view, others).T
+        points = self.point_of[theirs]
         best = np.zeros(self.views["features"][view], np.int64)
         np.maximum.at(best, features - self.starts[view], self.lengths[points].astype(np.int64) << 32 | points)
         found = np.flatnonzero(best >> 32 >= 2)
@@ -141,9 +143,9 @@ class PhotoMap:
         result = adjust(
             self.world_from_cam[views], self.rays[used], np.array([camera.lens for camera in cameras]),
             place[seen_by], numbers, self.pixels[features],
-            free=free & ~self.views["given"][views], scale_px=self._scale_px, iterations=iterations,
+            free=free & ~self.views["given"][views], scale_px=self.scale_px, iterations=iterations,
             lens_of_view=lens_of_view, free_lenses=np.array([calibrate and not c.calibrated for c in cameras]),
-            depth_prior=np.c_[rho, np.where(whole, 0, (cameras[0].focal_px / rho) ** 2)],
+            free_centres=centre, depth_prior=np.c_[rho, np.where(whole, 0, (cameras[0].focal_px / rho) ** 2)],
         )  # fmt: skip
         self.world_from_cam[views], self.rays[used[whole]] = result.world_from_cam, result.rays[whole]
         if calibrate:
@@ -151,7 +153,7 @@ class PhotoMap:
                 self.cameras[camera_id] = camera.with_lens(lens)
             self.update_lenses()
         if free.all():
-            self._scale_px = CAUCHY_MEDIANS * float(np.median(result.errors_px)) + 1e-3
+            self.scale_px = CAUCHY_MEDIANS * float(np.median(result.errors_px)) + 1e-3
         self.release(features[result.errors_px > self.limits_px[seen_by]])
 
     def widest_limit_px(self, view: int) -> float:
@@ -162,7 +164,8 @@ class PhotoMap:
 
     def estimate_limit(self, view: int) -> None:
         """Choose the view's threshold anew, from all the points that its links lead to."""
-        camera, (features, points) = self.camera(view), self.candidates(view, self.views["map"][view])
+        camera = self.camera(view)
+        features, points = self.candidates(view, self.neighbours_in(view, self.views["map"][view]))
         gaps = camera.project(seen_from(self.world_from_cam[view], self.rays[points])) - self.pixels[features]
         area_px2, most_px = camera.width * camera.height, self.widest_limit_px(view)
         limit_px, log10_nfa = adaptive_threshold(np.hypot(*gaps.T), area_px2=area_px2, sample_size=3, max_px=most_px)

@@ -40,7 +40,7 @@ def settle_links(
     links: I32x2, view_of: I32x1, pixels: F32x2, poses: F64x3, lenses: F64x2, limits_px: F64x1, in_map: Bool1,
     point_of: I32x1, rays: F64x2, lengths: I32x1, taken: Bool1, count: int, create: bool,
 ) -> int:  # fmt: skip
-    """Let one view's features join the points of the features that `links` (l, 2) ties them to, or else `create` points.
+    """Let one view's features join the points of their partners in `links` (l, 2), or else `create` points.
 
     `poses` (world_from_cam), `lenses`, `limits_px` and `in_map` are by view. `lengths` counts each point's features; a
     point with fewer than two is dead. `taken` marks the view's own points. Gives the new `count` of points.

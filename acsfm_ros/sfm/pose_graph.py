@@ -23,13 +23,25 @@ def spread(world: Map, rows: np.ndarray, held: int, moved: int, correction: np.n
     """A similarity (k, 4, 4) for each of the rows: none for `held`, `correction` for `moved`, and smooth between."""
     edges, counts = edges_of(world, rows)
     chain = np.column_stack([np.arange(len(rows) - 1), np.arange(1, len(rows))])  # keeps the graph connected
-    first, second = np.vstack([np.searchsorted(rows, edges), chain]).T
-    weights = np.concatenate([counts, np.full(len(chain), 1e-3)])
+    edges, weights = np.vstack([np.searchsorted(rows, edges), chain]), np.append(counts, np.full(len(chain), 1e-3))
     ends = np.searchsorted(rows, [held, moved])
+    return spread_over(world.poses[rows, :3, 3], world.keyframes["distance"][rows], edges, weights, ends, correction)
+
+
+def spread_over(
+    centres: np.ndarray,
+    distances: np.ndarray,
+    edges: np.ndarray,
+    weights: np.ndarray,
+    ends: np.ndarray,
+    correction: np.ndarray,
+) -> np.ndarray:
+    """`spread` on any connected graph: cameras' centres (k, 3) and distances to their scene, and edges (e, 2)."""
+    first, second = edges.T
 
     def solve(weights: np.ndarray, at_ends: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """x with these values at the two ends that minimises sum w |x[second] - x[first] - step|^2."""
-        laplacian, rhs = np.zeros((len(rows), len(rows))), np.zeros((len(rows), at_ends.shape[1]))
+        laplacian, rhs = np.zeros((len(centres), len(centres))), np.zeros((len(centres), at_ends.shape[1]))
         for a, b, sign in ((first, second, -1), (second, first, 1)):
             np.add.at(laplacian, (a, a), weights)
             np.add.at(laplacian, (a, b), -weights)
@@ -42,9 +54,8 @@ def spread(world: Map, rows: np.ndarray, held: int, moved: int, correction: np.n
     scale = float(scale_of(correction))
     turn = cv2.Rodrigues(correction[:3, :3] / scale)[0]
     linear = np.array([scale**part * cv2.Rodrigues(part * turn)[0] for part in share])
-    centres = world.poses[rows, :3, 3]
     steps = ((linear[first] + linear[second]) / 2 @ (centres[second] - centres[first])[..., None])[..., 0]
-    distance = (world.keyframes["distance"][rows] * scale**share)[first]
+    distance = (distances * scale**share)[first]
     at_ends = np.array([centres[ends[0]], transform(correction, centres[ends[1]])])
     moved_centres = solve(weights / distance**2, at_ends, steps)
     return pose_from(linear, moved_centres - (linear @ centres[..., None])[..., 0])

@@ -19,7 +19,7 @@ DISTINCT_RATIO = 0.8
 CONVINCING_LOG10_NFA = -6.0
 """A run tests thousands of pairs, and one false edge is too many."""
 LOOSE_SHARE, LOOSE_LOG10_NFA = 0.005, -0.5
-"""Rows of windows fit many poses roughly. A threshold over this share of the diagonal needs this NFA for each inlier."""
+"""Rows of windows fit many poses roughly. A threshold over this share of the diagonal needs this NFA per inlier."""
 OVERRULING_LOG10_NFA, CONTRARY_RAD = -50.0, math.radians(15)
 FINISHING_ITERATIONS = 200
 """Once a batch has found a model, the search goes on for at most this long to better it."""
@@ -91,8 +91,8 @@ class PoseEstimator:
             matches = np.concatenate([matches, self._more(first, second, epipolar, threshold_px, matches)])
         rays = (c.bearings(v.pixels.take(m, axis=0)) for c, v, m in zip(cameras, (first, second), matches.T))
         return TwoView(
-            request.first, request.second, fit.outcome, pose, matches, threshold_px, fit.log10_nfa, _depths(pose, *rays),
-            tentative, distinct_ratio, inlier_ratio, request.spent + request.iterations, by_walk,
+            request.first, request.second, fit.outcome, pose, matches, threshold_px, fit.log10_nfa,
+            _depths(pose, *rays), tentative, distinct_ratio, inlier_ratio, request.spent + request.iterations, by_walk,
         )  # fmt: skip
 
     def _match(self, request: PairRequest, first: View, second: View) -> tuple[np.ndarray, float]:
