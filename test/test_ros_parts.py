@@ -38,6 +38,9 @@ def assert_same(ours, theirs):
         assert type(ours) is type(theirs)
         for field in dataclasses.fields(ours):
             assert_same(getattr(ours, field.name), getattr(theirs, field.name))
+    elif isinstance(ours, tuple):
+        for one, other in zip(ours, theirs, strict=True):
+            assert_same(one, other)
     elif isinstance(ours, np.ndarray):
         assert theirs.dtype == ours.dtype and np.array_equal(ours, theirs)
         assert theirs.flags.c_contiguous and theirs.flags.writeable  # as kernels need them

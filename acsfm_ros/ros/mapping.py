@@ -1,14 +1,10 @@
 """One map in the SfM node: the stage, its file and its journal. A reset replaces all of it."""
 
-from collections import abc
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..config import Config
 from ..errors import InputError
-from ..geometry.poses import Trajectory
 from ..io.map_file import MapFile
 from ..io.recorder import Recorder
 from ..records import Keyframe, MapUpdate, Pose, SparseModel, Tracks, TwoView
@@ -27,9 +23,9 @@ class LiveMapFile(MapFile):
 
     fault = ""
 
-    def commit(self, state: abc.Mapping[str, np.ndarray], online: Trajectory) -> None:
+    def commit(self, *checkpoint: Any, **named: Any) -> None:
         try:
-            super().commit(state, online)
+            super().commit(*checkpoint, **named)
             self.fault = ""
         except OSError as error:
             self.fault = f"the map is not being saved: {self.path} {error.strerror}"
