@@ -54,6 +54,13 @@ def test_rays_over_an_unmeasured_box_do_not_free_it():
     assert not footprint(ROOM, centres(occupancy_grid(blind), FREE), margin_m=-0.03).any()
 
 
+def test_a_reflection_frees_nothing_behind_the_wall():
+    mirrored = views(0.4)
+    for view in mirrored[5:8]:
+        view.depth[30:40, 70:90] *= 1.8
+    assert np.abs(centres(occupancy_grid(mirrored), FREE)[:, 1]).max() < 2
+
+
 def test_files_read_back_by_the_rules_of_nav2s_map_server(tmp_path):
     write_grid(tmp_path, grid := occupancy_grid(views(0.4)))
     fields = yaml.safe_load((tmp_path / "map.yaml").read_text())

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import yaml
 
@@ -31,6 +32,8 @@ RANGE_M, RANGE_PER_HEIGHT = 6.0, 7.0
 """Depth is trusted to the first, or to the second times the camera's height if that is farther."""
 CLEARS_PER_HIT = 5
 """A cell that more views than this see through, for each that finds it occupied, is free."""
+ISLAND_SHARE = 0.2
+"""Of the largest free area: a separate one that is smaller stays unknown."""
 
 
 @dataclass(frozen=True)
@@ -70,9 +73,9 @@ def occupancy_grid(depth_maps: Sequence[DepthMap], camera_height_m: float = 0.0)
         points = (view.points - corner).astype(np.float32)
         _cast(view.centre - corner, points, view.measured, cell_m, range_m, number, hits, clears, seen_by)
 
-    cells = np.full((rows, columns), UNKNOWN, np.int8)
-    cells[clears > CLEARS_PER_HIT * hits] = FREE
-    cells[(clears <= CLEARS_PER_HIT * hits) & (hits >= min(2, len(views)))] = OCCUPIED
+    cells, witnesses = np.full((rows, columns), UNKNOWN, np.int8), min(2, len(views))
+    cells[_without_islands(clears >= np.maximum(CLEARS_PER_HIT * hits + 1, witnesses))] = FREE
+    cells[(clears <= CLEARS_PER_HIT * hits) & (hits >= witnesses)] = OCCUPIED
     y, x = np.nonzero(cells != UNKNOWN)
     if not len(x):
         return None
@@ -94,6 +97,13 @@ def write_grid(folder: Path, grid: OccupancyGrid) -> None:
         "free_thresh": 0.196,
     }
     (folder / "map.yaml").write_text(yaml.safe_dump(fields, sort_keys=False, default_flow_style=None))
+
+
+def _without_islands(free: np.ndarray) -> np.ndarray:
+    """Reflections put depth behind walls, which clears patches there that no path leads to."""
+    _, labels, statistics, _ = cv2.connectedComponentsWithStats(free.view(np.uint8), connectivity=4)
+    areas = statistics[:, cv2.CC_STAT_AREA]
+    return free & (areas >= ISLAND_SHARE * areas[1:].max(initial=0))[labels]
 
 
 def _view(depth_map: DepthMap) -> _View:

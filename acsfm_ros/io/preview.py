@@ -54,7 +54,8 @@ def render_preview(
 def _cloud(sparse: SparseModel, dense: DenseModel | None) -> _Cloud:
     if dense is None or not len(dense.triangles):
         points = sparse.points.astype(np.float32)
-        return _Cloud(points, np.zeros_like(points), np.array(sparse.colours, np.uint8, order="C"), 0.0)
+        lightened = (70 + 0.72 * sparse.colours).astype(np.uint8, order="C")
+        return _Cloud(points, np.zeros_like(points), lightened, 0.0)
     a, b, c = dense.vertices[dense.triangles[:: len(dense.triangles) // 5000 + 1]].transpose(1, 0, 2)
     area = np.linalg.norm(np.cross(b - a, c - a), axis=1).mean() / 2 * len(dense.triangles)
     stride = len(dense.points) // MAX_POINTS + 1
@@ -83,7 +84,7 @@ def _draw_cloud(cloud: _Cloud, screen_from_world: np.ndarray, eye: np.ndarray, s
     nearness = np.zeros(image.shape[:2], np.float32)
     focal = float(np.linalg.norm(np.cross(screen_from_world[0, :3], screen_from_world[2, :3])))
     least_px = 0.5 if cloud.spacing else size[0] / 750
-    _splat(*cloud[:3], screen_from_world, eye, 0.75 * focal * cloud.spacing, least_px, image, nearness)
+    _splat(*cloud[:3], screen_from_world, eye, 0.95 * focal * cloud.spacing, least_px, image, nearness)
     if not cloud.spacing:
         return image
     # Darken what lies just behind an edge, so that shapes stand out without lighting.
