@@ -28,6 +28,7 @@ _UNWINDOW = np.where(_WINDOW > 0, 1 / np.maximum(_WINDOW, 1e-9), 0).astype(np.fl
 SHAPE_STIFFNESS = 0.5
 """Holds the warp's shape near its starting value, against what an average patch shows of it."""
 MOST_STEPS = 8
+SLIDE = 0.0
 NOISE, CHANGE = 4.0, 0.01
 """How two views of a patch differ: a variance in grey levels, and a share of the patch's own variance."""
 F = np.float32
@@ -219,7 +220,8 @@ def mark(image: Packed, pixels: np.ndarray) -> np.ndarray:
     xx, xy, yy, variance = structure(image, np.array(pixels, np.float32, order="C"))
     xx, yy = xx + 1e-2, yy + 1e-2
     gain = (NOISE + CHANGE * variance) / (xx * yy - xy * xy)
-    uu, uv, vv = 1 + gain * yy, -gain * xy, 1 + gain * xx
+    uu, uv, vv = gain * yy, -gain * xy, gain * xx
+    uu, vv = 1 + uu + SLIDE * (uu + vv), 1 + vv + SLIDE * (uu + vv)
     across = np.sqrt(vv / (uu * vv - uv * uv))
     marks[:, :2], marks[:, 2], marks[:, 3], marks[:, 4] = pixels, across, -across * uv / vv, 1 / np.sqrt(vv)
     return marks

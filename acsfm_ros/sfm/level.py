@@ -16,8 +16,14 @@ TOLERATED_RAD, TOLERATED_METRIC_RAD = 0.15, 0.01
 """A running map is turned only when it leans by more, since every turn makes the published pose jump."""
 
 
-YOUNG = 8
+YOUNG = 9
 """Up to this many keyframes the camera is still near the origin, and a turn about that moves it little."""
+
+
+CANDIDATES, HABIT = 300, 2.0
+"""So many of the most usual directions are tried, and unusual ones are marked down at this rate."""
+_HEIGHTS, _AROUND = np.linspace(-1, 1, 4000), np.arange(4000) * np.pi * (3 - 5**0.5)  # a Fibonacci sphere, 3 degrees apart
+_DIRECTIONS = np.column_stack([np.sqrt(1 - _HEIGHTS**2) * [np.cos(_AROUND), np.sin(_AROUND)][i] for i in (0, 1)] + [_HEIGHTS])
 
 
 class Level:
@@ -29,7 +35,7 @@ class Level:
         """How many keyframes each map had when it was last checked."""
 
     def look_at(self, keyframe: int, image: Packed, camera: Camera) -> None:
-        """Keep the normals, in the optical frame, of the planes through a keyframe's straightest edges."""
+        """Keep, in the optical frame, the bearings of a keyframe's straightest edges and the normals of their planes."""
         if self.up_in_camera is not None or (len(self._edges) > MOST_KEYFRAMES and keyframe % 4):
             return
         pixels = np.mgrid[8 : camera.width - 8 : GRID_PX, 8 : camera.height - 8 : GRID_PX].reshape(2, -1).T
@@ -38,8 +44,9 @@ class Level:
         best = np.argsort(-straightness)[: min(MOST_EDGES, np.count_nonzero(straightness > 0.85))]
         angle = np.arctan2(2 * xy[best], (xx - yy)[best]) / 2
         along = np.column_stack([-np.sin(angle), np.cos(angle)])
-        normals = np.cross(camera.bearings(pixels[best]), camera.bearings(pixels[best] + along))
-        self._edges[keyframe] = (normals / np.linalg.norm(normals, axis=1, keepdims=True)).astype(np.float16)
+        bearings = camera.bearings(pixels[best])
+        normals = np.cross(bearings, camera.bearings(pixels[best] + along))
+        self._edges[keyframe] = np.array([bearings, normals / np.linalg.norm(normals, axis=1, keepdims=True)], np.float32)
         if len(self._edges) % 64 == 0:
             self._edges = {
                 key: self._edges[key] for key in self._edges if key == keyframe or self._world.row_of(key) is not None
@@ -54,14 +61,19 @@ class Level:
         path = (poses[:, :3, 3] - poses[:, :3, 3].mean(axis=0)) / keyframes["distance"].mean()
         travel = path.T @ path / len(rows)
         habit = poses[:, :3, 0].T @ poses[:, :3, 0] / len(rows) + travel / (np.trace(travel) + 0.05)
-        habit += 0.02 * (np.eye(3) - np.outer(head, head))
-        up = _least(habit, head)
+        habit += 0.15 * (np.eye(3) - np.outer(head, head))
         seen = [(pose, self._edges[key]) for pose, key in zip(poses, keyframes["id"]) if key in self._edges]
         seen = seen[:: len(seen) // MOST_KEYFRAMES + 1]
-        normals = np.vstack([np.empty((0, 3)), *(edges.astype(float) @ pose[:3, :3].T for pose, edges in seen)])
-        for tolerance in np.geomspace(0.15, 0.015, 16):
-            weights = 1 / (1 + (normals @ up / tolerance) ** 2) ** 2
-            up = _least((normals.T * weights) @ normals + (0.005 * weights.sum() + 1) * habit, up)
+        edges = np.hstack([np.empty((2, 0, 3)), *(edges @ pose[:3, :3].T for pose, edges in seen)])
+        candidates = _DIRECTIONS[_DIRECTIONS @ head > 0.6]
+        odd = ((candidates @ habit) * candidates).sum(axis=1)
+        candidates, odd = candidates[np.argsort(odd)[:CANDIDATES]], np.sort(odd)[:CANDIDATES]
+        few = edges[:, :: edges.shape[1] // 600 + 1]
+        up = candidates[np.argmax((_agreement(few, candidates.T, 0.04).sum(axis=0) + 1) * np.exp(-HABIT * odd))]
+        habit -= 0.14 * (np.eye(3) - np.outer(head, head))
+        for tolerance in np.geomspace(0.05, 0.02, 8):
+            weights = _agreement(edges, up, tolerance)
+            up = _least((edges[1].T * weights) @ edges[1] + (0.005 * weights.sum() + 1) * habit, up)
         return up
 
     def correction(self, rows: np.ndarray, final: bool) -> np.ndarray:
@@ -69,7 +81,7 @@ class Level:
         first = self._world.keyframes[rows[0]]
         checked = self._checked.get(first["map"], 0)
         is_young = not checked or len(rows) <= YOUNG
-        if len(rows) < 2 * checked and not (final or is_young):
+        if len(rows) < 2 * checked and not final:
             return np.eye(3)
         self._checked[first["map"]], up = len(rows), self.up(rows)
         lean = np.arccos(np.clip(up[2], -1, 1))
@@ -77,6 +89,12 @@ class Level:
         if not (final or is_young) and lean < (TOLERATED_METRIC_RAD if is_exact else TOLERATED_RAD):
             return np.eye(3)
         return cv2.Rodrigues(lean * _unit(np.array([up[1] + 1e-12, -up[0], 0])))[0]
+
+
+def _agreement(edges: np.ndarray, ups: np.ndarray, tolerance_rad: float) -> np.ndarray:
+    """Near 1 for an edge that points, in the image, within the tolerance of where a vertical would."""
+    sines = (edges[1] @ ups) ** 2 / (1.001 - (edges[0] @ ups) ** 2)
+    return 1 / (1 + sines / tolerance_rad**2) ** 2
 
 
 def _unit(vector: np.ndarray) -> np.ndarray:

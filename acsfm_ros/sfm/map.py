@@ -54,7 +54,7 @@ CAMERA = np.dtype(
 )
 MEASURED_PX = 6.0
 """A point's depth counts as measured above this parallax."""
-DEPTH_PRIOR_PX = 0.4
+DEPTH_PRIOR_PX = 0.1
 """Doubling a point's inverse distance from its prior value costs as much as this error in one image."""
 
 

@@ -18,6 +18,7 @@ from .tracker import common
 WINDOW, REVISITED = 6, 6
 """Local bundle adjustment moves so many of the newest keyframes, and so many older ones that see the same."""
 STEPS = 3
+KEEP = 3.0
 CALIBRATING = 120
 TWIN_SHIFT, TWIN_ANGLE_RAD = 0.02, 0.1
 """A keyframe this near to an older one, as a share of the scene's distance and in angle, adds nothing."""
@@ -82,7 +83,7 @@ class Mapper:
         entry["unit"], entry["distance"], entry["threshold_px"] = 1, 1, 0
 
     def _accept(self, row: int, slots: np.ndarray, located: Located, triangulate: bool) -> None:
-        world, inliers = self.world, located.inliers
+        world, inliers = self.world, located.errors_px <= KEEP * located.threshold_px
         world.poses[row], world.keyframes["threshold_px"][row] = located.world_from_cam, located.threshold_px
         if triangulate:
             points = world.seen[row, slots]

@@ -7,12 +7,14 @@ import numpy as np
 from ..geometry.bundle import Adjusted, adjust
 from ..geometry.camera import Camera
 from ..geometry.rays import RHO, distances_from
+from ..geometry.lens import LENS_SIZE, bearing_of
+from ..jit import F32x2, F64x2, F64x3, I64x1, kernel
 from .map import DEPTH_PRIOR_PX, MEASURED_PX, Map, Observations
 from .spans import weighted_spans
 
-LOSS_SHARE = 0.7
+LOSS_SHARE = 1.0
 """Cauchy's scale, as a share of the a contrario threshold."""
-PATIENCE = 2.5
+PATIENCE = 3.0
 """An observation goes when its error is this many thresholds: below that it may be a sign of drift, not a mistake."""
 NOTICEABLE = 0.002
 """Distortion found in a calibration that states none is adopted if it moves a corner by this share of the width."""
@@ -52,6 +54,21 @@ class _Problem:
         measured = result.parallax_px > MEASURED_PX
         world.points["prior_rho"][seen.points[measured]] = result.rays[measured, RHO]
         _drop(world, seen, result.errors_px > PATIENCE * self.thresholds_px[seen.rows])
+        rows = np.flatnonzero(self.free)
+        lenses = np.array([world.camera_of(row).lens for row in rows]).reshape(len(rows), LENS_SIZE)
+        which, slots = np.nonzero((world.seen[rows] >= 0) & (world.views[world.seen[rows]] == 1))
+        lone = world.seen[rows[which], slots]  # seen once, so they must follow their keyframe
+        world.points["ray"][lone, :RHO] = _rays_through(lenses, world.poses[rows], which.copy(), world.pixels[rows[which], slots])
+
+
+@kernel
+def _rays_through(lenses: F64x2, poses: F64x3, views: I64x1, marks: F32x2) -> np.ndarray:
+    rays = np.empty((len(views), 6))
+    for i, view in enumerate(views):
+        x, y, z = bearing_of(lenses[view], np.float64(marks[i, 0]), np.float64(marks[i, 1]))
+        for c in range(3):
+            rays[i, c], rays[i, 3 + c] = poses[view, c, 3], poses[view, c, 0] * x + poses[view, c, 1] * y + poses[view, c, 2] * z
+    return rays
 
 
 def _drop(world: Map, seen: Observations, wrong: np.ndarray) -> None:
