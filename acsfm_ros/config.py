@@ -18,7 +18,7 @@ class Config:
     """Settings of the five stages. None is an inlier threshold: those are estimated."""
 
     max_tracks: int = setting(400, "Corners followed from frame to frame.", least=50)
-    work_megapixels: float = setting(0.5, "Larger video frames are reduced to this size for work.", least=0.05)
+    work_megapixels: float = setting(0.6, "Video frames are halved for work until they fit this size.", least=0.05)
     dense: bool = setting(True, "Build the dense cloud and the mesh.")
     anchors: bool = setting(True, "Complete blank surfaces with shape anchors and planes.")
     anchor_database: str = setting("", "A file from `acsfm anchors build`; empty for the built-in one.")

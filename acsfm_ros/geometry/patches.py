@@ -28,7 +28,8 @@ _UNWINDOW = np.where(_WINDOW > 0, 1 / np.maximum(_WINDOW, 1e-9), 0).astype(np.fl
 SHAPE_STIFFNESS = 0.5
 """Holds the warp's shape near its starting value, against what an average patch shows of it."""
 MOST_STEPS = 8
-SLIDE = 0.0
+SLIDE = 0.15
+"""A patch that slides along an edge also strays across it, by this share of the variance."""
 NOISE, CHANGE = 4.0, 0.01
 """How two views of a patch differ: a variance in grey levels, and a share of the patch's own variance."""
 F = np.float32

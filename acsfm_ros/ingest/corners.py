@@ -2,7 +2,6 @@
 
 import math
 
-
 import numpy as np
 
 from ..geometry.patches import AREA, SIDE, F, Packed, sample, set_warp, workspace
@@ -10,8 +9,8 @@ from ..geometry.skyline import U
 from ..jit import F32x2, F64x2, I64x1, U8x2, kernel
 
 FAINTEST = 0.3
+"""The least response, in squared grey levels per pixel: about the noise of a blank wall."""
 EDGE_SHARE = 0.03
-CROWD = 0.5
 
 DESCRIPTOR_STEP = 1.4
 """Half-size pixels between a descriptor's samples."""
@@ -34,23 +33,32 @@ _PAIRS = _comparisons()
 def detect(half: np.ndarray, taken: np.ndarray, most: int, spacing_px: float, allowed: np.ndarray) -> np.ndarray:
     """Up to `most` full-size pixels (n, 2) of Shi and Tomasi's corners in the half-size image, strongest first,
     apart from each other and from those taken."""
-    peaks = _peaks(_response(half, EDGE_SHARE), allowed, FAINTEST)
+    peaks = _peaks(_response(half), allowed)
     order = np.argsort(-peaks[:, 2], kind="stable")
     found = np.empty((0, 2))
-    for share in (1, CROWD):  # where the image has few corners, those that it has may stand closer
-        more = _spread(peaks, order, np.vstack([taken, found]), most - len(found), share * spacing_px, *half.shape[::-1])
+    for share in (1, 0.5):  # where the image has few corners, those that it has may stand closer
+        more = _spread(
+            peaks, order, np.vstack([taken, found]), most - len(found), share * spacing_px, *half.shape[::-1]
+        )
         found = np.vstack([found, more])
     return found
 
 
 @kernel
-def _response(image: U8x2, edge_share: float) -> np.ndarray:
+def _response(image: U8x2) -> np.ndarray:
     """The structure tensor's smaller eigenvalue over 3x3 pixels, less a share of the larger: an edge is no corner."""
     height, width = image.shape
     response, products = np.zeros((height, width), np.float32), np.zeros((3, 3, width), np.float32)
-    sums, share = np.empty((3, width), np.float32), F(edge_share)
+    sums, share = np.empty((3, width), np.float32), F(EDGE_SHARE)
     for y in range(1, height - 1):
-        a, b, c, xx, xy, yy = image[y - 1], image[y], image[y + 1], products[0, y % 3], products[1, y % 3], products[2, y % 3]
+        a, b, c, xx, xy, yy = (
+            image[y - 1],
+            image[y],
+            image[y + 1],
+            products[0, y % 3],
+            products[1, y % 3],
+            products[2, y % 3],
+        )
         for x in range(width - 2):
             left, middle, right = U(x), U(x + 1), U(x + 2)
             dx = F(a[right]) - F(a[left]) + F(2) * (F(b[right]) - F(b[left])) + F(c[right]) - F(c[left])
@@ -63,13 +71,17 @@ def _response(image: U8x2, edge_share: float) -> np.ndarray:
         row, xx, xy, yy = response[y - 1], sums[0], sums[1], sums[2]
         for x in range(width - 2):
             left, middle, right = U(x), U(x + 1), U(x + 2)
-            u, w, v = xx[left] + xx[middle] + xx[right], xy[left] + xy[middle] + xy[right], yy[left] + yy[middle] + yy[right]
+            u, w, v = (
+                xx[left] + xx[middle] + xx[right],
+                xy[left] + xy[middle] + xy[right],
+                yy[left] + yy[middle] + yy[right],
+            )
             row[middle] = (F(1) - share) * (u + v) - (F(1) + share) * np.sqrt((u - v) * (u - v) + F(4) * w * w)
     return response
 
 
 @kernel
-def _peaks(response: F32x2, allowed: U8x2, faintest: float) -> np.ndarray:
+def _peaks(response: F32x2, allowed: U8x2) -> np.ndarray:
     height, width = response.shape
     peaks, count, is_peak = np.empty((height * width // 4, 3)), 0, np.zeros(width, np.bool_)
     for y in range(4, height - 4):
@@ -77,7 +89,7 @@ def _peaks(response: F32x2, allowed: U8x2, faintest: float) -> np.ndarray:
         for x in range(4, width - 4):
             value = row[x]
             is_peak[x] = (
-                (value > faintest) & (value > row[x - 1]) & (value >= row[x + 1])
+                (value > FAINTEST) & (value > row[x - 1]) & (value >= row[x + 1])
                 & (value > above[x - 1]) & (value > above[x]) & (value > above[x + 1])
                 & (value >= below[x - 1]) & (value >= below[x]) & (value >= below[x + 1])
             )  # fmt: skip

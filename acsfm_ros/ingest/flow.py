@@ -20,6 +20,7 @@ SEEDS = 48
 SAME_PATCH = 0.9
 """The correlation above which two patches show the same thing."""
 RENEW = 0.8
+"""If a smaller share of the corners is found by their birth patches, the rest are tried by their last look."""
 MOST_STRETCH = 1.5
 """A patch that has grown or shrunk by more is cut again."""
 

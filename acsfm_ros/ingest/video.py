@@ -16,6 +16,8 @@ KEPT_SHARE = 0.75
 """A keyframe is due when a smaller share of the last one's corners is left,"""
 PARALLAX_RAD = 0.012
 """or when their median motion that no rotation explains is larger,"""
+TURN_SHARE = 0.15
+"""or when they have moved by this share of the image's width,"""
 LONGEST_GAP = 30
 """or after this many frames."""
 FEWEST_CORNERS = 20
@@ -67,10 +69,11 @@ class FrameIngest:
         last, flow = self._last, self._flow
         if last is None or len(flow.ids) < FEWEST_CORNERS:
             return True
-        before = self._last_bearings[np.searchsorted(last.track_ids, flow.ids)]
+        kept = np.searchsorted(last.track_ids, flow.ids)
         urgency = max(
             (1 - len(flow.ids) / len(last.track_ids)) / (1 - KEPT_SHARE),
-            _parallax_rad(before, self._camera.bearings(flow.pixels)) / PARALLAX_RAD,
+            _parallax_rad(self._last_bearings[kept], self._camera.bearings(flow.pixels)) / PARALLAX_RAD,
+            np.abs((flow.pixels - last.pixels[kept]).mean(axis=0)).sum() / (TURN_SHARE * self._camera.width),
             (self._frame - last.frame) / LONGEST_GAP,
         )
         sharpness = cv2.norm(flow.pyramid.images[1][1:, 1:], flow.pyramid.images[1][:-1, :-1], cv2.NORM_L2)

@@ -7,10 +7,10 @@ import numpy as np
 from ..geometry.poses import Trajectory, invert
 from ..records import Tracks
 from .map import Map, grown
-from .tracker import Snapshot, snapshot_of
+from .tracker import GIVEN, UNPOSED, snapshot_of
 
 FRAME = np.dtype([("time", "f8"), ("keyframe", "i4"), ("keyframe_from_cam", "f8", (4, 4))], align=True)
-"""`keyframe` is -1 for a frame with no pose. The translation is in that keyframe's `unit`."""
+"""The translation is in the keyframe's `unit`."""
 
 
 class Frames:
@@ -31,7 +31,7 @@ class Frames:
         self._table = grown(self._table, self._count + 1)
         self._table[self._count] = tracks.time, keyframe, keyframe_from_cam
         self._newest = max(self._newest, tracks.keyframe)
-        if len(tracks.ids):
+        if len(tracks.ids) and keyframe != GIVEN:
             self.tracks[self._newest].append((self._count, tracks))
         self._count += 1
 
@@ -40,7 +40,7 @@ class Frames:
         keyframe = int(world.keyframes["id"][row])
         if keyframe not in self.track_ids:
             return
-        snapshot: Snapshot = snapshot_of(world, row, self.track_ids[keyframe])
+        snapshot = snapshot_of(world, row, self.track_ids[keyframe])
         start = snapshot.world_from_keyframe
         for frame, tracks in self.tracks[keyframe]:
             pose = start if tracks.keyframe == keyframe else snapshot.pose_of(tracks, start)[0]
@@ -57,17 +57,19 @@ class Frames:
             relative = invert(world.poses[heir]) @ self._poses(world, own, np.full(len(own), row))
             relative[:, :3, 3] /= world.keyframes["unit"][heir]
             self.table["keyframe_from_cam"][own] = relative
-        self.table["keyframe"][own] = -1 if heir is None else world.keyframes["id"][heir]
+        self.table["keyframe"][own] = UNPOSED if heir is None else world.keyframes["id"][heir]
         self.track_ids.pop(keyframe, None)
         self.tracks.pop(keyframe, None)
 
     def trajectory(self, world: Map, rows: np.ndarray) -> Trajectory:
         """Of the frames tied to these keyframes, since the clock last jumped back."""
         jumps = np.flatnonzero(np.diff(self.table["time"]) <= 0)
-        frames = np.flatnonzero(np.isin(self.table["keyframe"], world.keyframes["id"][rows]))
+        frames = np.flatnonzero(np.isin(self.table["keyframe"], [*world.keyframes["id"][rows], GIVEN]))
         frames = frames[frames > jumps[-1]] if len(jumps) else frames
-        owners = np.searchsorted(world.keyframes["id"], self.table["keyframe"][frames])
-        return Trajectory(self.table["time"][frames], self._poses(world, frames, owners))
+        owners, poses = self.table["keyframe"][frames], self.table["keyframe_from_cam"][frames]
+        tied = owners != GIVEN
+        poses[tied] = self._poses(world, frames[tied], np.searchsorted(world.keyframes["id"], owners[tied]))
+        return Trajectory(self.table["time"][frames], poses)
 
     def _poses(self, world: Map, frames: np.ndarray, rows: np.ndarray) -> np.ndarray:
         relative = self.table["keyframe_from_cam"][frames]

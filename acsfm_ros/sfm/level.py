@@ -9,6 +9,7 @@ import numpy as np
 
 from ..geometry.camera import Camera
 from ..geometry.patches import Packed, structure
+from ..geometry.poses import pose_from
 from .map import Map
 
 GRID_PX, MOST_EDGES, MOST_KEYFRAMES = 18, 200, 40
@@ -22,21 +23,26 @@ YOUNG = 9
 
 CANDIDATES, HABIT = 300, 2.0
 """So many of the most usual directions are tried, and unusual ones are marked down at this rate."""
-_HEIGHTS, _AROUND = np.linspace(-1, 1, 4000), np.arange(4000) * np.pi * (3 - 5**0.5)  # a Fibonacci sphere, 3 degrees apart
-_DIRECTIONS = np.column_stack([np.sqrt(1 - _HEIGHTS**2) * [np.cos(_AROUND), np.sin(_AROUND)][i] for i in (0, 1)] + [_HEIGHTS])
+_HEIGHTS, _AROUND = (
+    np.linspace(-1, 1, 4000),
+    np.arange(4000) * np.pi * (3 - 5**0.5),
+)  # a Fibonacci sphere, 3 degrees apart
+_DIRECTIONS = np.column_stack(
+    [np.sqrt(1 - _HEIGHTS**2) * [np.cos(_AROUND), np.sin(_AROUND)][i] for i in (0, 1)] + [_HEIGHTS]
+)
 
 
 class Level:
     def __init__(self, world: Map) -> None:
         self._world = world
-        self.up_in_camera: np.ndarray | None = None
+        self.base_from_cam: np.ndarray | None = None
         self._edges: dict[int, np.ndarray] = {}
         self._checked: dict[int, int] = {}
         """How many keyframes each map had when it was last checked."""
 
     def look_at(self, keyframe: int, image: Packed, camera: Camera) -> None:
         """Keep, in the optical frame, the bearings of a keyframe's straightest edges and the normals of their planes."""
-        if self.up_in_camera is not None or (len(self._edges) > MOST_KEYFRAMES and keyframe % 4):
+        if self.base_from_cam is not None or (len(self._edges) > MOST_KEYFRAMES and keyframe % 4):
             return
         pixels = np.mgrid[8 : camera.width - 8 : GRID_PX, 8 : camera.height - 8 : GRID_PX].reshape(2, -1).T
         xx, xy, yy, _ = structure(image, np.array(pixels, np.float32, order="C"))
@@ -46,7 +52,9 @@ class Level:
         along = np.column_stack([-np.sin(angle), np.cos(angle)])
         bearings = camera.bearings(pixels[best])
         normals = np.cross(bearings, camera.bearings(pixels[best] + along))
-        self._edges[keyframe] = np.array([bearings, normals / np.linalg.norm(normals, axis=1, keepdims=True)], np.float32)
+        self._edges[keyframe] = np.array(
+            [bearings, normals / np.linalg.norm(normals, axis=1, keepdims=True)], np.float32
+        )
         if len(self._edges) % 64 == 0:
             self._edges = {
                 key: self._edges[key] for key in self._edges if key == keyframe or self._world.row_of(key) is not None
@@ -55,8 +63,8 @@ class Level:
     def up(self, rows: np.ndarray) -> np.ndarray:
         """The unit vector, in the world of these keyframes."""
         poses, keyframes = self._world.poses[rows], self._world.keyframes[rows]
-        if self.up_in_camera is not None:
-            return _unit((poses[:, :3, :3] @ self.up_in_camera).sum(axis=0))
+        if self.base_from_cam is not None:
+            return _unit((poses[:, :3, :3] @ self.base_from_cam[2, :3]).sum(axis=0))
         head = _unit(-poses[:, :3, 1].sum(axis=0))
         path = (poses[:, :3, 3] - poses[:, :3, 3].mean(axis=0)) / keyframes["distance"].mean()
         travel = path.T @ path / len(rows)
@@ -85,10 +93,16 @@ class Level:
             return np.eye(3)
         self._checked[first["map"]], up = len(rows), self.up(rows)
         lean = np.arccos(np.clip(up[2], -1, 1))
-        is_exact = first["metric"] or self.up_in_camera is not None
+        is_exact = first["metric"] or self.base_from_cam is not None
         if not (final or is_young) and lean < (TOLERATED_METRIC_RAD if is_exact else TOLERATED_RAD):
             return np.eye(3)
         return cv2.Rodrigues(lean * _unit(np.array([up[1] + 1e-12, -up[0], 0])))[0]
+
+
+def base_at_origin(world_from_base: np.ndarray) -> np.ndarray:
+    """The shift and turn about z that put a robot at the origin, heading along x."""
+    turn = cv2.Rodrigues(np.array([0, 0, -np.arctan2(world_from_base[1, 0], world_from_base[0, 0])]))[0]
+    return pose_from(turn, -turn @ world_from_base[:3, 3])
 
 
 def _agreement(edges: np.ndarray, ups: np.ndarray, tolerance_rad: float) -> np.ndarray:

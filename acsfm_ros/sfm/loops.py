@@ -17,6 +17,8 @@ from .refine import refine
 from .start import FEWEST_SHARED
 
 FEWEST_MATCHES = 15
+SEAM = 8
+"""Keyframes adjusted on either side of a tie."""
 SLIGHT = 0.01
 """A correction below this, in radians and as a share of the scene's distance, is left to bundle adjustment."""
 
@@ -85,7 +87,7 @@ def close_loop(world: Map, tie: Tie, image: Packed | None) -> np.ndarray:
         corrections = spread(world, rows, tie.held, tie.moved, tie.correction)
         world.move(rows[rows >= world.frozen], corrections[rows >= world.frozen])
     _weld(world, tie, image)
-    rows = rows[-8:] if slight else rows
+    rows = rows[-SEAM:] if slight else rows[max(np.searchsorted(rows, tie.held) - SEAM, 0) :]
     refine(world, rows, 4)
     return rows
 
@@ -105,7 +107,7 @@ def merge_maps(world: Map, tie: Tie, image: Packed | None) -> np.ndarray:
     keyframes["threshold_px"][rows] = np.maximum(keyframes["threshold_px"][rows], keyframes["threshold_px"][keeper])
     _weld(world, tie, image)
     if keyframes["started"][keeper]:
-        refine(world, np.union1d(rows, sides[1][0][-8:]), 6)
+        refine(world, np.union1d(rows, sides[1][0][-SEAM:]), 6)
     return world.rows_of(keyframes["map"][keeper])
 
 

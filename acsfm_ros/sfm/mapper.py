@@ -11,14 +11,13 @@ from .frames import Frames
 from .locate import FEWEST_INLIERS, Located, best_of, is_doubtful, locate, refine_pose
 from .map import Map
 from .refind import refind
-from .refine import calibrate, measure_distance, refine
+from .refine import PATIENCE, calibrate, measure_distance, refine
 from .start import FEWEST_SHARED, poses_from_pair, try_to_start
 from .tracker import common
 
 WINDOW, REVISITED = 6, 6
 """Local bundle adjustment moves so many of the newest keyframes, and so many older ones that see the same."""
 STEPS = 3
-KEEP = 3.0
 CALIBRATING = 120
 TWIN_SHIFT, TWIN_ANGLE_RAD = 0.02, 0.1
 """A keyframe this near to an older one, as a share of the scene's distance and in angle, adds nothing."""
@@ -83,7 +82,7 @@ class Mapper:
         entry["unit"], entry["distance"], entry["threshold_px"] = 1, 1, 0
 
     def _accept(self, row: int, slots: np.ndarray, located: Located, triangulate: bool) -> None:
-        world, inliers = self.world, located.errors_px <= KEEP * located.threshold_px
+        world, inliers = self.world, located.errors_px <= PATIENCE * located.threshold_px
         world.poses[row], world.keyframes["threshold_px"][row] = located.world_from_cam, located.threshold_px
         if triangulate:
             points = world.seen[row, slots]

@@ -6,14 +6,12 @@ import numpy as np
 
 from ..geometry.bundle import Adjusted, adjust
 from ..geometry.camera import Camera
-from ..geometry.rays import RHO, distances_from
 from ..geometry.lens import LENS_SIZE, bearing_of
+from ..geometry.rays import RHO, distances_from
 from ..jit import F32x2, F64x2, F64x3, I64x1, kernel
 from .map import DEPTH_PRIOR_PX, MEASURED_PX, Map, Observations
 from .spans import weighted_spans
 
-LOSS_SHARE = 1.0
-"""Cauchy's scale, as a share of the a contrario threshold."""
 PATIENCE = 3.0
 """An observation goes when its error is this many thresholds: below that it may be a sign of drift, not a mistake."""
 NOTICEABLE = 0.002
@@ -40,7 +38,7 @@ class _Problem:
         return adjust(
             world.poses, world.points["ray"][seen.points], np.array([world.cameras[key].lens for key in ids]),
             seen.rows, seen.index, seen.pixels,
-            free=self.free, scale_px=LOSS_SHARE * self.thresholds_px, iterations=iterations,
+            free=self.free, scale_px=self.thresholds_px, iterations=iterations,
             lens_of_view=np.searchsorted(ids, world.keyframes["camera"]),
             free_lenses=np.array([key in lenses for key in ids]), free_focals=free_focals,
             depth_prior=np.column_stack([prior_rho, (DEPTH_PRIOR_PX / prior_rho) ** 2]),
@@ -58,7 +56,9 @@ class _Problem:
         lenses = np.array([world.camera_of(row).lens for row in rows]).reshape(len(rows), LENS_SIZE)
         which, slots = np.nonzero((world.seen[rows] >= 0) & (world.views[world.seen[rows]] == 1))
         lone = world.seen[rows[which], slots]  # seen once, so they must follow their keyframe
-        world.points["ray"][lone, :RHO] = _rays_through(lenses, world.poses[rows], which.copy(), world.pixels[rows[which], slots])
+        world.points["ray"][lone, :RHO] = _rays_through(
+            lenses, world.poses[rows], which.copy(), world.pixels[rows[which], slots]
+        )
 
 
 @kernel
@@ -67,7 +67,10 @@ def _rays_through(lenses: F64x2, poses: F64x3, views: I64x1, marks: F32x2) -> np
     for i, view in enumerate(views):
         x, y, z = bearing_of(lenses[view], np.float64(marks[i, 0]), np.float64(marks[i, 1]))
         for c in range(3):
-            rays[i, c], rays[i, 3 + c] = poses[view, c, 3], poses[view, c, 0] * x + poses[view, c, 1] * y + poses[view, c, 2] * z
+            rays[i, c], rays[i, 3 + c] = (
+                poses[view, c, 3],
+                poses[view, c, 0] * x + poses[view, c, 1] * y + poses[view, c, 2] * z,
+            )
     return rays
 
 

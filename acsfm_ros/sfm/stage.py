@@ -1,32 +1,21 @@
 """The `incremental_sfm` stage for video."""
 
-from collections import deque
-
 import numpy as np
 
 from ..config import Config
-from ..geometry.poses import Trajectory, pose_from
+from ..geometry.poses import Trajectory
 from ..geometry.rays import positions
-from ..records import Keyframe, MapUpdate, Pose, SparseModel, State, Tracks, TwoView
+from ..records import Keyframe, MapUpdate, Pose, SparseModel, Tracks, TwoView
+from .alignment import Alignment
 from .frames import Frames
 from .given import GivenPoseMapper
-from .level import Level
 from .loops import close_loop, find_tie, merge_maps
 from .map import Map
 from .mapper import Mapper
 from .pose_graph import edges_of
 from .refine import calibrate
 from .reports import covisible_with, sightings_of
-from .scale import Scale
-from .tracker import Snapshot, snapshot_of
-
-ADVICE = {
-    State.INITIALISING: "no parallax yet: move sideways",
-    State.TRACKING: "",
-    State.ROTATION_ONLY: "turning on the spot: move sideways to measure depth",
-    State.LOST: "too few corners: slow down, add light, or return to a mapped place",
-}
-RELOCALISING = "not in the map yet: point the camera at a mapped place"
+from .tracker import NO_PARALLAX, NOT_IN_MAP, Tracker, snapshot_of
 
 
 class IncrementalSfm:
@@ -47,40 +36,19 @@ class IncrementalSfm:
             world.frozen = world.count if config.localize else 0
             self._loops, self._corrections = state["counts"].tolist()
         self._mapper = Mapper(world, self._frames) if poses is None else GivenPoseMapper(world, self._frames, poses)
-        self._stored, self._level = world.count, Level(world)
-        self._scale = Scale(world, self._level, config.camera_height_m)
-        self._snapshot: tuple[Snapshot, bool] | None = None
-        """What the tracker sees, and whether poses in that map are for publishing."""
-        self._tracked: deque[tuple[Tracks, int, np.ndarray]] = deque()
+        self._alignment, self._tracker = Alignment(world, config.camera_height_m), Tracker(poses)
 
     def track(self, tracks: Tracks) -> Pose:
-        snapshot, is_public = self._snapshot or (None, False)
-        if self._given is not None:
-            self._tracked.append((tracks, -1, np.eye(4)))
-            pose = self._given.at(tracks.time)
-            state, reason = (State.LOST, "outside the given poses") if pose is None else (State.TRACKING, "")
-            return Pose(tracks.frame, tracks.time, state, reason, pose, 0, True)
-        pose, state = snapshot.pose_of(tracks, snapshot.world_from_keyframe) if snapshot else (None, State.INITIALISING)
-        if snapshot is None or pose is None:
-            self._tracked.append((tracks, -1, np.eye(4)))
-            return Pose(tracks.frame, tracks.time, state, ADVICE[state], None, -1, False)
-        keyframe = snapshot.keyframe
-        self._tracked.append((tracks, keyframe["id"], snapshot.relative(pose)))
-        if not is_public:
-            state, reason = (State.LOST, RELOCALISING) if self._config.localize else (State.INITIALISING, "")
-            return Pose(tracks.frame, tracks.time, state, reason or ADVICE[state], None, -1, False)
-        return Pose(
-            tracks.frame, tracks.time, state, ADVICE[state], pose, int(keyframe["map"]), bool(keyframe["metric"])
-        )
+        return self._tracker.track(tracks)
 
     def add_keyframe(self, keyframe: Keyframe) -> MapUpdate:
         self._catch_up()
         culled = self._mapper.cull()
         world, rows = self._world, self._mapper.add(keyframe)
         if keyframe.id in self._mapper.images:
-            self._level.look_at(keyframe.id, self._mapper.images[keyframe.id], world.camera_of(-1))
+            self._alignment.level.look_at(keyframe.id, self._mapper.images[keyframe.id], world.camera_of(-1))
         if len(rows) and self._given is None:
-            self._align(world.rows_of(world.keyframes["map"][-1]))
+            self._corrections += self._alignment.apply(world.rows_of(world.keyframes["map"][-1]))
         return self._publish(rows, culled)
 
     def add_pair(self, pair: TwoView) -> MapUpdate | None:
@@ -97,11 +65,11 @@ class IncrementalSfm:
 
     def add_odometry(self, time: float, odom_from_cam: np.ndarray) -> None:
         """The optical frame's pose in metres, in any world frame. It may come before its keyframe or a little after."""
-        self._scale.add_odometry(time, odom_from_cam[:3, 3])
+        self._alignment.scale.add_odometry(time, odom_from_cam[:3, 3])
 
     def set_mount(self, base_from_cam: np.ndarray) -> None:
         """How the optical frame sits on a robot that stands level. Without it, up is taken from the scene."""
-        self._level.up_in_camera = base_from_cam[2, :3]
+        self._alignment.level.base_from_cam = base_from_cam
 
     def finish(self) -> MapUpdate:
         """Adjust the largest map as a whole and pose every frame against it. Mapping may go on afterwards."""
@@ -109,11 +77,11 @@ class IncrementalSfm:
         world, rows = self._world, self._largest()
         if len(rows) and self._frames.track_ids:
             if self._given is None:
-                self._scale.measure(rows)
+                self._alignment.scale.measure(rows)
                 calibrate(world, rows[rows >= world.frozen], 8)
                 for row in rows:
                     self._frames.pose_again(world, row)
-                self._align(rows, final=True)
+                self._alignment.apply(rows, final=True)
             else:
                 calibrate(world, rows, 8, move=False)
             self._corrections += 1
@@ -137,9 +105,9 @@ class IncrementalSfm:
         return SparseModel(
             dict(world.cameras), keyframes["id"][rows], world.poses[rows],
             positions(world.points["ray"][points]), world.points["colour"][points], sightings,
-            keyframes["id"][edges[counts >= 10]], self._trajectory(rows), bool(keyframes["metric"][rows].any()),
+            keyframes["id"][edges[counts >= 10]], self._frames.trajectory(world, rows), bool(keyframes["metric"][rows].any()),
             len(self._frames.table), len(np.unique(keyframes["map"][keyframes["started"]])), self._loops,
-            self._level.up(rows) if self._given is not None and len(rows) else np.array([0.0, 0.0, 1.0]),
+            self._alignment.level.up(rows) if self._given is not None and len(rows) else np.array([0.0, 0.0, 1.0]),
         )  # fmt: skip
 
     def state(self) -> dict[str, np.ndarray]:
@@ -148,27 +116,9 @@ class IncrementalSfm:
         counts = np.array([self._loops, self._corrections])
         return self._world.state() | {"frames": self._frames.table.copy(), "counts": counts}
 
-    def _align(self, rows: np.ndarray, final: bool = False) -> None:
-        """Keep a map level and, given a source of scale, in metres. A stored map stays where it is."""
-        world = self._world
-        if rows[0] < world.frozen:
-            return
-        turn = self._level.correction(rows, final) if rows[0] >= self._stored else np.eye(3)
-        self._scale.measure(rows)
-        factor = self._scale.correction(rows, final)
-        if factor != 1 or not np.array_equal(turn, np.eye(3)):
-            world.move(rows, pose_from(factor * turn, np.zeros(3)))
-            self._corrections += 1
-
     def _catch_up(self) -> None:
-        while self._tracked:
-            self._frames.add(*self._tracked.popleft())
-
-    def _trajectory(self, rows: np.ndarray) -> Trajectory:
-        if self._given is None:
-            return self._frames.trajectory(self._world, rows)
-        posed = {time: pose for time in self._frames.table["time"] if (pose := self._given.at(time)) is not None}
-        return Trajectory(np.array(sorted(posed)), np.array([posed[time] for time in sorted(posed)]).reshape(-1, 4, 4))
+        while self._tracker.seen:
+            self._frames.add(*self._tracker.seen.popleft())
 
     def _largest(self) -> np.ndarray:
         """The rows of the started map with most frames; when localising, of the stored map with most."""
@@ -186,8 +136,8 @@ class IncrementalSfm:
             return self._update(rows, [], -1)
         newest = world.keyframes[-1]
         is_stored = newest["map"] in world.keyframes["map"][: world.frozen]
-        is_public = newest["started"] and (is_stored or not self._config.localize)
-        self._snapshot = snapshot_of(world, world.count - 1, track_ids), is_public
+        withheld = NOT_IN_MAP if self._config.localize and not is_stored else "" if newest["started"] else NO_PARALLAX
+        self._tracker.follow(snapshot_of(world, world.count - 1, track_ids), withheld)
         return self._update(rows, culled or [], int(newest["map"]))
 
     def _update(self, rows: np.ndarray, culled: list[int], active: int) -> MapUpdate:

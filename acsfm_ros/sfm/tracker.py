@@ -1,15 +1,25 @@
 """Poses a frame against an immutable snapshot of one keyframe's points, so that mapping never holds a pose up."""
 
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..geometry.camera import Camera
-from ..geometry.poses import invert
-from ..records import State, Tracks
+from ..geometry.poses import Trajectory, invert
+from ..records import Pose, State, Tracks
 from .locate import FEWEST_INLIERS, locate
 from .map import Map
 
+UNPOSED, GIVEN = -1, -2
+"""In place of a keyframe's id: the frame has no pose, or its pose was given and is kept as world_from_cam."""
+NO_PARALLAX = "no parallax yet: move sideways"
+NOT_IN_MAP = "not in the map yet: point the camera at a mapped place"
+ADVICE = {
+    State.TRACKING: "",
+    State.ROTATION_ONLY: "turning on the spot: move sideways to measure depth",
+    State.LOST: "too few corners: slow down, add light, or return to a mapped place",
+}
 STILL = 0.004
 """With no measured point in view, a shift below this share of the scene's distance is not told from a turn."""
 
@@ -71,3 +81,41 @@ def snapshot_of(world: Map, row: int, track_ids: np.ndarray) -> Snapshot:
         world.is_measured(points),
         world.pixels[row, slots],
     )
+
+
+class Tracker:
+    """The pose thread's part. The mapping thread hands it snapshots and collects the frames that it has seen."""
+
+    def __init__(self, given: Trajectory | None) -> None:
+        self._given = given
+        self._view: tuple[Snapshot, str] | None = None
+        self.seen: deque[tuple[Tracks, int, np.ndarray]] = deque()
+        """Frames, each with the keyframe that it was posed against and its pose relative to that."""
+
+    def follow(self, snapshot: Snapshot, withheld: str) -> None:
+        """`withheld` is the reason why poses in this snapshot's map are not for publishing, if there is one."""
+        self._view = snapshot, withheld
+
+    def track(self, tracks: Tracks) -> Pose:
+        def unposed(state: State, reason: str) -> Pose:
+            return Pose(tracks.frame, tracks.time, state, reason, None, -1, False)
+
+        if self._given is not None:
+            pose = self._given.at(tracks.time)
+            self.seen.append((tracks, UNPOSED, np.eye(4)) if pose is None else (tracks, GIVEN, pose))
+            if pose is None:
+                return unposed(State.LOST, "the given poses do not span this time")
+            return Pose(tracks.frame, tracks.time, State.TRACKING, "", pose, 0, True)
+        snapshot, withheld = self._view or (None, "")
+        pose, state = snapshot.pose_of(tracks, snapshot.world_from_keyframe) if snapshot else (None, State.LOST)
+        if snapshot is None or pose is None:
+            self.seen.append((tracks, UNPOSED, np.eye(4)))
+            is_first = snapshot is None and tracks.keyframe >= 0
+            return unposed(State.INITIALISING, NO_PARALLAX) if is_first else unposed(state, ADVICE[state])
+        keyframe = snapshot.keyframe
+        self.seen.append((tracks, keyframe["id"], snapshot.relative(pose)))
+        if withheld:
+            return unposed(State.INITIALISING if withheld == NO_PARALLAX else State.LOST, withheld)
+        return Pose(
+            tracks.frame, tracks.time, state, ADVICE[state], pose, int(keyframe["map"]), bool(keyframe["metric"])
+        )
