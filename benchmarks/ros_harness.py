@@ -257,7 +257,7 @@ class Player:
     def __init__(self, probe, clip, topic="image_raw", best_effort=False, info=True, connect=True, paced=True):
         self.probe, self.clip, self.topic = probe, clip, topic
         self.qos = qos_profile_sensor_data if best_effort else 10
-        self.info = info and f"{topic.rpartition('/')[0]}/camera_info".lstrip("/")
+        self.info = info and f"{topic.removesuffix('/compressed').rpartition('/')[0]}/camera_info".lstrip("/")
         self.before_each = lambda index: None
         probe.watch_progress()
         if connect:

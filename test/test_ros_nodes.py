@@ -128,14 +128,15 @@ def test_bad_input_is_named_and_counted_and_the_map_goes_on(ros, probe, clip, tm
     probe.wait(lambda: stamp_of(probe.heard["pose"][-1]) == clip.times[99], "for the newest pose")
 
     # The lens is covered: no stale pose. Then the bag loops, and the camera is found in the same map.
-    before = ros.trajectory_in(probe.heard["pose"])
+    before = probe.heard["pose"][:]
     for time in clip.times[100:105]:
         camera.wait_until_posed(camera.send_image(np.zeros_like(clip.images[0]), time))
     assert probe.said("incremental_sfm", "lost")["level"] == WARN and len(probe.heard["pose"]) == len(before)
     camera.play(range(20, 90))
     again = probe.wait(lambda: stamp_of(probe.heard["pose"][-1]) == clip.times[89] and probe.heard["pose"][-1])
-    path_length = np.linalg.norm(np.diff(before.world_from_cam[:, :3, 3], axis=0), axis=1).sum()
-    assert np.linalg.norm((ros.pose_in(again) - before.at(clip.times[89]))[:3, 3]) < 0.03 * path_length
+    path = probe.wait(lambda: len((poses := probe.heard["path"][-1].poses)) > 160 and ros.trajectory_in(poses))
+    start, end = (path.at(clip.times[index])[:3, 3] for index in (20, 89))
+    assert np.linalg.norm(ros.pose_in(again)[:3, 3] - end) < 0.03 * np.linalg.norm(end - start)
     assert probe.call("save").message.startswith(f"saved in {tmp_path}/acsfm")
 
 

@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from ..errors import InputError
 from ..warm_up import warm_up
+from ..workers import serial_libraries
 from .protocol import DENSE, ESTIMATOR, INGEST, SCHEDULER, SFM
 from .settings import ros_home
 
@@ -126,6 +127,7 @@ def _spin(roles: tuple[str, ...]) -> None:
         for node in nodes:
             stack.callback(node.destroy_node)
         warm_up(nodes[0].get_logger().info, skip=[NODES[role][2] for role in NODES if role not in roles])
+        stack.enter_context(serial_libraries())
         for node in nodes:
             node.start()
             stack.callback(node.close)
