@@ -3,8 +3,8 @@
   ros__parameters:
     # Corners followed from frame to frame.
     max_tracks: 400
-    # Larger video frames are reduced to this size for work.
-    work_megapixels: 0.5
+    # Video frames are halved for work until they fit this size.
+    work_megapixels: 0.6
     # Build the dense cloud and the mesh.
     dense: true
     # Complete blank surfaces with shape anchors and planes.
