@@ -38,7 +38,7 @@ def agree(depth_map: DepthMap, neighbours: list[DepthMap]) -> DepthMap:
 
 
 def count_votes(depth_map: DepthMap, neighbours: list[DepthMap], tolerance: float, stride: int) -> np.ndarray:
-    """(3, h, w) at every `stride`th pixel: the neighbours' summed confidence for, times the shift asked, and against."""
+    """(3, h, w) at every `stride`th pixel: sums of confidence for, of that times the shift asked, and against."""
     depth = np.ascontiguousarray(depth_map.depth[::stride, ::stride])
     votes = np.zeros((3, *depth.shape), np.float32)
     work, places = np.empty((3, depth.shape[1]), np.float32), np.empty(depth.shape[1], np.int32)
@@ -53,7 +53,7 @@ def count_votes(depth_map: DepthMap, neighbours: list[DepthMap], tolerance: floa
 def vote(
     depth: F32x2, p: F32x2, other: F32x2, confidence: F32x2, tolerance: float, work: F32x2, places: I32x1, votes: F32x3
 ) -> None:
-    """Add one map's votes; `p` projects into it. The scalar look-ups have a loop to themselves, so the others vectorise."""
+    """Add one map's votes; `p` projects into it. Look-ups have a loop to themselves, so the others vectorise."""
     zero, half, one, limit = np.float32(0), np.float32(0.5), np.float32(1), np.float32(tolerance)
     height, width = np.float32(other.shape[0]), np.float32(other.shape[1])
     p00, p10, p20, p03, p13, p23 = p[0, 0], p[1, 0], p[2, 0], p[0, 3], p[1, 3], p[2, 3]

@@ -14,7 +14,7 @@ from .views import pixel_grid, quadratic_terms, smooth_field
 
 LEAST_CORNERS, MOST_CORNERS = 12, 100
 WINDOW = (9, 9)
-TRUST_IN_POSES, TRUST_IN_DEPTH = 0.3, 0.1
+TRUST_IN_POSES, TRUST_IN_DEPTH = 0.5, 0.02
 """Priors against a shift, in corners, and against a change of depth, as a share of the corner's own weight."""
 
 

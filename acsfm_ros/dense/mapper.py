@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..config import Config
-from ..records import DenseModel, DepthMap, Keyframe, MapUpdate
+from ..records import DenseModel, DepthMap, Keyframe, MapUpdate, Origin
 from .agreement import agree, bend
 from .atlas import Atlas
 from .fusion import Preview, cell_size, empty_model, fuse
 from .selection import is_redundant, select_sources
 from .stereo import measure
-from .views import View
+from .views import Layers, View
 
 if TYPE_CHECKING:
     from .anchors import ShapeAnchors
@@ -25,7 +25,9 @@ CANDIDATES = 48
 """The nearest views, among which sources are chosen and coverage is counted."""
 JUDGES, QUICK_JUDGES = 20, 4
 """The nearest depth maps that one is checked against: at the end, and for streaming."""
-BENDS = 3
+COMPLETED_AT_ONCE = 4
+"""The newest views, which a snapshot gives to the anchors."""
+BENDS = 2
 WAIT_S = 0.7
 """How long after its own time a keyframe may wait for further sources."""
 THREADS = 2
@@ -62,6 +64,9 @@ class DenseMapper:
     def snapshot(self, mesh: bool = True) -> DenseModel:
         """A coarse surface of the active map, of bounded size."""
         views = self._atlas.measured(self._active_map)
+        for view in views[-COMPLETED_AT_ONCE:]:
+            if view.checked is None:
+                view.checked = self._completed(view)
         return self._preview.model(views, mesh) if views else empty_model()
 
     def finish(self, update: MapUpdate) -> DenseModel:
@@ -115,9 +120,23 @@ class DenseMapper:
 
     def _checked(self, view: View) -> DepthMap:
         """A view's depth where its nearest neighbours confirm it."""
-        return agree(
-            view.depth_map(), [other.depth_map() for other in self._atlas.near(view, QUICK_JUDGES, measured=True)]
-        )
+        if view.checked:
+            return view.depth_map(view.checked)
+        return agree(view.depth_map(), self._neighbours(view, QUICK_JUDGES))
+
+    def _completed(self, view: View) -> Layers | None:
+        """The same, with what anchors add in this one view. They wait for the view to have neighbours."""
+        if len(neighbours := self._neighbours(view, 2 * QUICK_JUDGES)) < 2:
+            return None
+        own = view.depth_map()
+        checked = agree(own, neighbours)
+        filled = self._anchors.complete(own, neighbours) if self._anchors else own
+        added = filled.source != Origin.STEREO
+        depth = np.where(added, filled.depth, checked.depth)
+        return view.pack(depth, np.where(added, filled.confidence, checked.confidence), filled.source)
+
+    def _neighbours(self, view: View, count: int) -> list[DepthMap]:
+        return [other.depth_map() for other in self._atlas.near(view, count, measured=True)]
 
     def _reconcile(self, views: list[View], pool: Executor) -> list[DepthMap]:
         """All depth maps, bent together, completed and checked against each other."""

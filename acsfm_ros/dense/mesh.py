@@ -6,9 +6,11 @@ from ..geometry.poses import invert
 from ..records import DepthMap
 
 BLOCK = 8
-TRUNCATION, FARTHEST = 3.0, 1e5
+TRUNCATION, FARTHEST = 5.0, 1e5
 """In voxels."""
 LEAST_WEIGHT = 0.05
+HALF_PIXEL = np.array([[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]])
+"""Open3D rounds a projection down to find its pixel."""
 
 Mesh = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Vertices (n, 3) float32, their RGB colours uint8, and triangles (m, 3) int32."""
@@ -35,7 +37,7 @@ class Volume:
         pose[:3, 3] = (pose[:3, 3] - self._origin) / self._voxel
         tensor, image = self._open3d.core.Tensor, self._open3d.t.geometry.Image
         depths, colours = image(tensor(depth)), image(tensor(depth_map.image * np.float32(1 / 255)))
-        view = tensor(depth_map.camera.matrix), tensor(invert(pose)), 1.0, FARTHEST, TRUNCATION
+        view = tensor(depth_map.camera.matrix + HALF_PIXEL), tensor(invert(pose)), 1.0, FARTHEST, TRUNCATION
         self._grid.integrate(self._grid.compute_unique_block_coordinates(depths, *view), depths, colours, *view)
 
     def mesh(self, least_views: int) -> Mesh:

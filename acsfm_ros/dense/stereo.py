@@ -18,13 +18,16 @@ from .views import View, pixel_grid
 HALF_FROM_FULL = np.array([[0.5, 0, -0.25], [0, 0.5, -0.25], [0, 0, 1]])
 STEP_PX, FINE_STEP_PX = 1.5, 0.5
 """How far a match moves from one label to the next."""
-FEWEST_LABELS, MOST_LABELS, FINE_LABELS = 32, 96, 7
+FEWEST_LABELS, MOST_LABELS, FINE_LABELS = 32, 96, 5
 RANGE_MARGINS = (0.6, 1.4)
 """The range reaches at least this far past the sightings' inverse depths."""
 LABEL_MARGIN = 4
 """Labels on either side of those that the coarse sweep found in a tile."""
-PENALTIES, FINE_PENALTIES = (35, 500), (60, 400)
+PENALTIES = (35, 500)
 """For a change of one label and for a jump."""
+FINE_SIGMA_PX = 1.2
+STIFFNESS = 0.5
+"""The cost of one fine step from the estimate, which holds blank windows in place."""
 CLEAR_LEAD = 150
 LEAST_PARALLAX_PX, AMPLE_PARALLAX_PX = 4, 50
 """Of all sources together, as the root of their summed squares."""
@@ -58,15 +61,31 @@ def measure(view: View, sources: list[View]) -> tuple[np.ndarray, np.ndarray]:
     full = choose(costs, grey, *PENALTIES)
     inverse = cv2.medianBlur(first + full.label * step, 3)
 
-    step, count = min(FINE_STEP_PX / rate, step / 2), FINE_LABELS
-    base = cv2.bilateralFilter(inverse, 3, 3.0 * step, 3) - step * (count // 2)
-    costs = reference.sweep(packed, projections, base, step, count)
-    fine = choose(costs, grey, *FINE_PENALTIES)
-    inverse = base + fine.label * step
+    inverse, cost = _refine(reference, packed, projections, inverse, min(FINE_STEP_PX / rate, step / 2))
 
     parallax_px = cv2.resize(np.linalg.norm(_rates(projections, sizes, inverse, 4), axis=0), grey.shape[::-1]) * inverse
-    confidence = _confidence(fine.cost, full.lead, parallax_px) * (grey > 0)
+    confidence = _confidence(cost, full.lead, parallax_px) * (grey > 0)
     return np.where(confidence > 0, view.typical_depth / np.maximum(inverse, 1e-9), np.float32("nan")), confidence
+
+
+def _refine(
+    reference: Reference, packed: np.ndarray, projections: np.ndarray, inverse: np.ndarray, step: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Inverse depth to a fraction of a pixel, and its cost.
+
+    Semi-global paths leave terraces, so here the costs round the smoothed estimate are just averaged over a window,
+    and a parabola through the lowest gives the answer.
+    """
+    offsets = np.arange(FINE_LABELS, dtype=np.float32) - FINE_LABELS // 2
+    base = cv2.bilateralFilter(inverse, 5, 4 * step, 3)
+    costs = reference.sweep(packed, projections, base + step * float(offsets[0]), step, FINE_LABELS)
+    costs = [cv2.GaussianBlur(layer.astype(np.float32), (0, 0), FINE_SIGMA_PX) for layer in costs.swapaxes(0, 1)]
+    costs = np.array(costs) + STIFFNESS * offsets[:, None, None] ** 2
+    best = costs.argmin(0).clip(1, FINE_LABELS - 2)
+    places = best * best.size + np.arange(best.size).reshape(best.shape)
+    before, at, after = (costs.take(places + shift * best.size) for shift in (-1, 0, 1))
+    fraction = np.clip(0.5 * (before - after) / np.maximum(before + after - 2 * at, 1e-3), -1, 1)
+    return base + step * (offsets[best] + fraction), at
 
 
 def _range(known: np.ndarray, rate: float) -> tuple[float, float, int]:
@@ -111,7 +130,7 @@ def _wanted(labels: np.ndarray, count: int) -> tuple[int, np.ndarray]:
 
 def _confidence(cost: np.ndarray, lead: np.ndarray, parallax_px: np.ndarray) -> np.ndarray:
     """High where a match is good, has no rival, and is measured over much parallax."""
-    good = np.clip((UNSEEN - cv2.blur(cost, (3, 3)) / WORST) / 0.5, 0, 1)
+    good = np.clip((UNSEEN - cost / WORST) / 0.5, 0, 1)
     unique = np.minimum(cv2.blur(lead, (3, 3)) / CLEAR_LEAD, 1)
     confidence = good * unique * np.minimum(parallax_px / AMPLE_PARALLAX_PX, 1)
     return confidence * ((confidence > LEAST_CONFIDENCE) & (parallax_px > LEAST_PARALLAX_PX))

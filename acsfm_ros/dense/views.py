@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -65,6 +66,14 @@ def projection(ideal: Camera, other: Camera, other_from_cam: np.ndarray) -> np.n
     return matrix
 
 
+class Layers(NamedTuple):
+    """A depth map in four bytes a pixel: float16 depth, and uint8 confidence and origin."""
+
+    depth: np.ndarray
+    confidence: np.ndarray
+    source: np.ndarray
+
+
 @dataclass(eq=False)
 class View:
     """A keyframe at the resolution of stereo."""
@@ -86,15 +95,16 @@ class View:
     sources: list[int] = field(default_factory=list)
     """The keyframes that it was matched against; none until it is measured."""
     is_adjusted: bool = False
-    """Whether the SfM has moved it. Poses that the user gave stay put, and the points fit them less well than stereo."""
+    """Whether the SfM has moved it. Given poses stay put, and the points fit them less well than stereo does."""
     is_spare: bool = False
     """Whether it was passed over because measured views already cover what it sees."""
     scale: float = 1.0
     """The map's length of one unit of the stored depth."""
+    checked: Layers | None = None
+    """For streaming: its depth as its neighbours confirmed and anchors completed it, once a snapshot has asked."""
     ideal: Camera = field(init=False)
     _pixels: np.ndarray | None = field(init=False)
-    _depth: np.ndarray = field(init=False)
-    _confidence: np.ndarray = field(init=False)
+    _measured: Layers = field(init=False)
     _focal_px: float = field(init=False)
 
     def __post_init__(self) -> None:
@@ -131,10 +141,13 @@ class View:
         return rays[ahead] * (self.sightings["depth"][ahead] / rays[ahead, 2])[:, None]
 
     def store(self, depth: np.ndarray, confidence: np.ndarray) -> None:
-        """Keep what stereo measured, in three bytes a pixel."""
-        self.scale, self._focal_px = self.typical_depth, self.camera.focal_px
-        self._depth = np.minimum(depth / self.scale, FARTHEST).astype(np.float16)
-        self._confidence = np.rint(255 * confidence).astype(np.uint8)
+        """Keep what stereo measured."""
+        self.scale, self._focal_px, self.checked = self.typical_depth, self.ideal.focal_px, None
+        self._measured = self.pack(depth, confidence, np.zeros(depth.shape, np.uint8))
+
+    def pack(self, depth: np.ndarray, confidence: np.ndarray, source: np.ndarray) -> Layers:
+        small = np.minimum(depth / self.scale, FARTHEST).astype(np.float16)
+        return Layers(small, np.rint(255 * confidence).astype(np.uint8), source)
 
     def projection_to(self, other: "View", unit: float) -> np.ndarray:
         """`projection` into another view, for depths counted in `unit`."""
@@ -142,14 +155,14 @@ class View:
 
     def is_outdated(self) -> bool:
         """Whether self-calibration has changed the lens too much since it was measured."""
-        return abs(self.camera.focal_px / self._focal_px - 1) > FOCAL_DRIFT
+        return abs(self.ideal.focal_px / self._focal_px - 1) > FOCAL_DRIFT
 
-    def depth_map(self) -> DepthMap:
-        """What stereo measured, unchecked, at the current pose and scale."""
-        depth, confidence = self._depth * np.full(1, self.scale, np.float32), self._confidence / np.float32(255)
+    def depth_map(self, layers: Layers | None = None) -> DepthMap:
+        """Packed depth at the current pose and scale: by default what stereo measured, unchecked."""
+        depth, confidence, source = layers or self._measured
+        depth, confidence = depth.astype(np.float32) * np.float32(self.scale), confidence / np.float32(255)
         if self.is_adjusted:
             depth = fit_to_points(depth, confidence, self.ideal, self.points())
-        source = np.zeros(depth.shape, np.uint8)
         return DepthMap(
             self.id, self.time, self.map_id, self.ideal, self.world_from_cam, depth, confidence, source, self.colour()
         )
