@@ -1,5 +1,7 @@
 """The public estimators on seeded scenes with exact truth."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
@@ -304,3 +306,10 @@ def test_bad_arguments_are_named():
     }.items():
         with pytest.raises(ValueError, match=name):
             call()
+
+
+def test_the_manual_s_example_finds_its_pose():
+    page = (Path(__file__).parents[1] / "docs" / "estimators.md").read_text(encoding="utf-8")
+    names = {}
+    exec(page.split("```python")[1].split("```")[0], names)
+    assert names["fit"].second_from_first[:3, 3] == pytest.approx([1, 0, 0], abs=0.05)

@@ -55,7 +55,7 @@ def copy_model(model: Pointer, out: Pointer) -> None:
         out[k] = model[k]
 
 
-@helper
+@inline
 def complete(kind: int, model: Pointer) -> None:
     """Derive the matrix and offset that residuals use: [t] R, F, H, R or diag(f, f, 1) [R t]."""
     m, t, focal = load_matrix(model, 0), load(model, TRANSLATION), model[FOCAL]

@@ -38,15 +38,16 @@ def draw(number: int, s: int, slots: Pointer, reach: int, data: Pointer, source:
 
 @inline
 def enough_iterations(errors: Pointer, threshold_px2: float, slots: Pointer, n: int, s: int, ranked: bool) -> float:
-    """The iteration by which a model with these inliers would very likely have been sampled."""
+    """The iteration by which a model with these inliers would very likely have been sampled.
+
+    A sample is taken to be clean with the usual probability, share^s, which is a little high among few inliers.
+    """
     inliers, seen, iteration, expected, clean = 0, 0, 0, 0.0, 0.0
     while seen < n and expected < CLEAN_SAMPLES:
         reach = reach_at(iteration, s, n) if ranked else n
         for i in range(seen, reach):
             inliers += errors[slots[i]] < threshold_px2
-        clean, seen = 1.0, reach
-        for i in range(s):
-            clean *= max(inliers - i, 0) / (reach - i)
+        clean, seen = (inliers / reach) ** s, reach
         stride = 1 + iteration // 8
         expected, iteration = expected + stride * clean, iteration + stride
     return max(iteration + max(CLEAN_SAMPLES - expected, 0.0) / (clean + 1e-18), LEAST_ITERATIONS)

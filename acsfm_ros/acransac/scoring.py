@@ -29,7 +29,7 @@ class Score(NamedTuple):
     """Of the inliers' squared errors."""
 
 
-@helper
+@inline
 def measure(work: Work, model: Pointer, n: int, gate_px2: float, needed: float) -> bool:
     """Fill `work.errors`, but give up as soon as `needed` of the n matches are unlikely to fall under the gate."""
     single = stack(MODEL_SIZE, np.float32)

@@ -33,7 +33,7 @@ def solve_homography(source: Pointer, target: Pointer, models: Pointer) -> int:
     p, q = load_matrix(source, 0), load_matrix(target, 0)
     dual_p, dual_q = cofactors(p), cofactors(q)
     a, b = apply(dual_p, load(source, 9)), apply(dual_q, load(target, 9))
-    if not (a[0] * b[0] * a[1] * b[1] > 0 and a[0] * b[0] * a[2] * b[2] > 0):
+    if not (a[0] * b[0] * a[1] * b[1] > 0) & (a[0] * b[0] * a[2] * b[2] > 0):
         return 0
     sign = math.copysign(1.0, a[0] * b[0] * dot(dual_p[0], p[0]))
     rows = scaled(dual_p[0], sign * b[0] / a[0]), scaled(dual_p[1], sign * b[1] / a[1])
