@@ -1,7 +1,7 @@
 """The whole method: pool stereo, find anchors, merge planes, fill each depth map."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
@@ -72,10 +72,11 @@ class ShapeAnchors:
     def complete_all(
         self, maps: list[DepthMap], neighbours: list[list[DepthMap]], run: Callable[..., Iterable[Any]] = map
     ) -> list[DepthMap]:
-        """Maps of one world, which share their planes. Neighbours come nearest first; `run` may be a thread pool's map."""
+        """Maps of one world, which share their planes. Neighbours come nearest first. `run` may be a pool's map."""
         studies = list(run(lambda own, others: self._study(own, others, maps[0].world_from_cam), maps, neighbours))
         layout = Layout.of([facet for study in studies for facet in study.facets])
-        return list(run(lambda study: self._fill(study, layout), studies))
+        witnesses = {study.stereo.keyframe: study.evidence.as_map(study.stereo) for study in studies}
+        return list(run(lambda study: self._fill(study, layout, witnesses), studies))
 
     def metres_per_unit(self, maps: list[DepthMap]) -> float | None:
         """The approximate scale of an indoor map, from the sizes of its anchors; None without any."""
@@ -91,7 +92,7 @@ class ShapeAnchors:
     def _look(self, depth_map: DepthMap, neighbours: list[DepthMap]) -> tuple[np.ndarray, Evidence, Query]:
         width, height = grid_size(*depth_map.camera.size)
         image = cv2.resize(depth_map.image, (width, height), interpolation=cv2.INTER_AREA)
-        evidence = pool(depth_map, neighbours, (width // 2, height // 2))
+        evidence = pool(depth_map, neighbours, image)
         camera, weight = depth_map.camera.resized(width, height), evidence.weight * (evidence.weight > LEAST_WEIGHT)
         return image, evidence, Query(self.database, camera, image, evidence.inverse, weight)
 
@@ -100,22 +101,19 @@ class ShapeAnchors:
         anchors, probability = query.anchors(self.forest, PROPAGATIONS * (self.last_step >= Step.PROPAGATION))
         windows = query.windows[anchors.window]
         inverse, weight = blend(windows, anchors.inverse, probability, evidence, self.last_step >= Step.OCCLUSION)
-        surer = GUIDE_WEIGHT * weight > evidence.weight
-        guided = replace(
-            evidence,
-            inverse=np.where(surer, inverse, evidence.inverse),
-            weight=np.where(surer, GUIDE_WEIGHT * weight, evidence.weight),
-        )
+        guided = evidence.guided(inverse, GUIDE_WEIGHT * weight)
         segments, map_from_cam, facets = Segments.of(image), invert(world_from_map) @ stereo.world_from_cam, []
         if self.last_step >= Step.PLANES:
             planes = find_planes(guided, segments, windows[np.argsort(-probability, kind="stable")[:SEED_ANCHORS]])
             facets = [Facet.of(plane, members, guided, map_from_cam) for plane, members in zip(*planes)]
         return _Study(stereo, neighbours, map_from_cam, evidence, (inverse, weight), guided, segments, facets)
 
-    def _fill(self, study: _Study, layout: Layout) -> DepthMap:
+    def _fill(self, study: _Study, layout: Layout, witnesses: dict[int, DepthMap]) -> DepthMap:
         result = stereo = study.stereo
         evidence, segments = study.evidence, study.segments
-        support, area = segments.sums(np.array([evidence.weight.ravel(), np.ones(evidence.weight.size)]))
+        support, area = segments.sums(
+            np.array([(evidence.weight / evidence.trust).ravel(), np.ones(evidence.weight.size)])
+        )
         sky = enlarge((segments.could_be_sky() & (support < SKY_WEIGHT * area))[segments.labels], stereo.camera.size)
         surfaces = {
             Origin.ANCHOR: anchor_surface(stereo, *study.anchors),
@@ -125,7 +123,9 @@ class ShapeAnchors:
             if surface is None:
                 continue
             if self.last_step >= Step.OCCLUSION:
-                surface = unoccluding(surface, stereo, evidence, study.neighbours)
+                surface = unoccluding(
+                    surface, stereo, evidence, [witnesses.get(m.keyframe, m) for m in study.neighbours]
+                )
                 if origin == Origin.PLANE:
                     result = straightened(result, stereo, surface)
             result = filled(result, surface.where(~sky), origin, evidence.noise)

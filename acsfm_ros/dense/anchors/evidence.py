@@ -3,7 +3,7 @@
 Small errors of pose bend each depth map as a whole, so shapes and planes are fitted to the consensus of many.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -22,6 +22,9 @@ BAND = 0.06
 """Depths within this share of each other measure one surface."""
 HALF_SUPPORT = 2.0
 """The summed confidence that gives a weight of one half."""
+CONTRAST, TRUST = (6, 16), (0.3, 1.0)
+"""Trust in stereo rises with the range of grey levels round a pixel."""
+SPILL_CELLS, SPILL_RATIO, SPILL_TRUST = 5, 1.15, 0.3
 NOISE_RANGE = (0.002, 0.02)
 TOLERANCE = 4.0
 """Two surfaces are one within this many times the noise."""
@@ -38,6 +41,23 @@ class Evidence:
     """From 0 to 1: how well it is supported."""
     noise: float
     """The typical relative difference between a view's depth and the consensus."""
+    trust: np.ndarray
+    """The factor in `weight` for the image's contrast: on a blank surface, stereo follows noise or reflections."""
+
+    def as_map(self, stereo: DepthMap) -> DepthMap:
+        """For comparing depths alone: the image and the sources are not resized."""
+        depth = 1 / np.where(self.inverse > 0, self.inverse, np.float32("nan"))
+        return replace(stereo, camera=self.camera, depth=depth, confidence=self.weight**2)
+
+    def guided(self, inverse: np.ndarray, weight: np.ndarray) -> "Evidence":
+        """For fitting planes: with a surface where that is surer, and doubting the near side of each depth edge.
+
+        Stereo's windows spill an object's depth over its outline, onto the segment behind it.
+        """
+        inverse, weight = np.where(weight > self.weight, inverse, self.inverse), np.maximum(weight, self.weight)
+        behind = cv2.erode(np.where(self.weight > 0.2, self.inverse, f32("inf")), np.ones((SPILL_CELLS, SPILL_CELLS)))
+        weight[inverse / SPILL_RATIO > behind] *= SPILL_TRUST
+        return replace(self, inverse=inverse, weight=weight)
 
     def contradicts(self, inverse: np.ndarray, least_weight: float) -> np.ndarray:
         """Where a surface (h, w) on any grid lies further from good evidence than noise explains."""
@@ -52,8 +72,9 @@ def rays(camera: Camera) -> np.ndarray:
     return np.array([(x - camera.cx) / camera.fx, (y - camera.cy) / camera.fy, np.ones_like(x)], np.float32)
 
 
-def pool(depth_map: DepthMap, neighbours: list[DepthMap], size: tuple[int, int]) -> Evidence:
-    """The consensus of a map's stereo and its neighbours', on a grid of this size."""
+def pool(depth_map: DepthMap, neighbours: list[DepthMap], image: np.ndarray) -> Evidence:
+    """The consensus of a map's stereo and its neighbours', at half the size of its reduced image."""
+    size = image.shape[1] // 2, image.shape[0] // 2
     camera, maps = depth_map.camera.resized(*size), [depth_map, *neighbours]
     inverses, weights = np.zeros((2, len(maps), size[1], size[0]), np.float32)
     cam_from_world = invert(depth_map.world_from_cam)
@@ -67,7 +88,10 @@ def pool(depth_map: DepthMap, neighbours: list[DepthMap], size: tuple[int, int])
     inverse, support, spread, against = result.reshape(4, size[1], size[0])
     weight = (inverse > 0) * support / (support + HALF_SUPPORT + 2 * against)
     sure = spread[weight > 0.5]
-    return Evidence(camera, inverse, weight, float(np.clip(np.median(sure) if len(sure) else np.inf, *NOISE_RANGE)))
+    noise = float(np.clip(np.median(sure) if len(sure) else np.inf, *NOISE_RANGE))
+    contrast = cv2.morphologyEx(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), cv2.MORPH_GRADIENT, np.ones((3, 3)))
+    trust = np.interp(cv2.resize(contrast, size, interpolation=cv2.INTER_AREA), CONTRAST, TRUST).astype(np.float32)
+    return Evidence(camera, inverse.copy(), weight * trust, noise, trust)
 
 
 @kernel

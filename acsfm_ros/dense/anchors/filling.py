@@ -17,6 +17,8 @@ PLANE_TOLERANCE = 6.0
 """In multiples of the noise. It is wide because a map's planes are truer than one view's evidence."""
 MEASURED = 0.2
 """The confidence from which a pixel's stereo counts as a measurement."""
+BLANK_BELOW = 0.5
+"""Where trust in stereo is below this, any plane overrides it."""
 LEAST_ANCHOR_WEIGHT = 0.2
 ANCHOR_CONFIDENCE = 0.7
 BEND_STRIDE, BEND_SHARE, MOST_BEND = 4, 0.125, 0.08
@@ -73,13 +75,14 @@ def plane_surface(
     a, b, c, confidence, is_main = table.T.take(labels, axis=1)
     x, y, _ = rays(depth_map.camera).reshape(3, *labels.shape)
     inverse = a * x + b * y + c
-    return Surface(inverse, confidence, (is_main > 0) & (confidence > 0)).where(bounded & (inverse > 0))
+    blank = enlarge(evidence.trust < BLANK_BELOW, size)
+    return Surface(inverse, confidence, ((is_main > 0) | blank) & (confidence > 0)).where(bounded & (inverse > 0))
 
 
-def unoccluding(surface: Surface, depth_map: DepthMap, evidence: Evidence, neighbours: list[DepthMap]) -> Surface:
+def unoccluding(surface: Surface, depth_map: DepthMap, evidence: Evidence, witnesses: list[DepthMap]) -> Surface:
     """Without the parts that the consensus contradicts, or that would hide stereo points from their cameras."""
     proposed = replace(depth_map, depth=_depth_of(surface))
-    support, _, against = count_votes(proposed, neighbours[::2][:WITNESSES], TOLERANCE * evidence.noise, 2)
+    support, _, against = count_votes(proposed, witnesses[::3][:WITNESSES], PLANE_TOLERANCE * evidence.noise, 2)
     unseen = enlarge(cv2.blur(against - support, (3, 3)) < LEAST_OBJECTION, depth_map.camera.size)
     return surface.where(unseen & ~evidence.contradicts(surface.inverse, 0.5))
 
@@ -94,7 +97,7 @@ def straightened(depth_map: DepthMap, stereo: DepthMap, planes: Surface) -> Dept
 
 
 def filled(depth_map: DepthMap, surface: Surface, origin: Origin, noise: float) -> DepthMap:
-    """With the surface wherever stereo is weak or overridden. A measurement that only moves by its noise stays STEREO."""
+    """With the surface where stereo is weak or overridden. A measurement that moves within its noise stays STEREO."""
     measured = depth_map.confidence >= MEASURED
     taken = (surface.confidence > 0) & (surface.overrides | ~measured)
     same = measured & (np.abs(depth_map.depth * surface.inverse - 1) < TOLERANCE * noise)

@@ -24,7 +24,7 @@ LEAST_COSINE = 0.93
 MERGE_ROUNDS = 6
 SQUARE_SINE = np.sin(np.radians(6))
 """A plane this close to parallel or square to the largest ones is made exactly so."""
-LEAST_SIZE, LEAST_OBLIQUE_SIZE, MAIN_SIZE = 200.0, 3000.0, 8000.0
+LEAST_SIZE, LEAST_OBLIQUE_SIZE, MAIN_SIZE = 100.0, 6000.0, 4000.0
 """Summed weights of cells, of which a view has 4,800."""
 
 

@@ -50,7 +50,7 @@ class Cells:
 
 
 def find_planes(evidence: Evidence, segments: Segments, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Planes (p, 3) seeded by the largest segments and by anchors' windows (n, 4), and their cells' weights (p, cells)."""
+    """Planes (p, 3) seeded by large segments and anchors' windows (n, 4), with their cells' weights (p, cells)."""
     cells, few = Cells(evidence), Cells(evidence, stride=3)
     largest = np.argsort(-segments.sums(cells.weight[None])[0], kind="stable")[:SEED_SEGMENTS]
     v, u = np.indices(evidence.inverse.shape).reshape(2, 1, -1)[..., ::3] / np.reshape(
