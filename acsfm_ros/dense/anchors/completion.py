@@ -11,23 +11,20 @@ import numpy as np
 from ...geometry.poses import invert
 from ...records import DepthMap, Origin
 from .database import AnchorDatabase
-from .evidence import Evidence, pool
-from .filling import anchor_surface, enlarge, filled, plane_surface, straightened, unoccluding
+from .evidence import LEAST_WEIGHT, Evidence, pool
+from .filling import anchor_surface, enlarge, filled, plane_surface, straightened
 from .forest import Forest
 from .layout import Facet, Layout
 from .matching import PROPAGATIONS, Query
+from .occlusion import openings, sky, unoccluding
 from .patches import grid_size
 from .planes import find_planes
 from .segments import Segments
 from .transfer import blend
 
-LEAST_WEIGHT = 0.15
-"""Of the evidence that shapes are aligned to."""
 GUIDE_WEIGHT = 0.7
 """Of an anchor's surface as evidence for planes."""
 SEED_ANCHORS = 8
-SKY_WEIGHT = 0.25
-"""A segment of the sky's colour is taken for sky unless its evidence has this mean weight."""
 SCALE_VIEWS = 12
 
 
@@ -111,15 +108,11 @@ class ShapeAnchors:
     def _fill(self, study: _Study, layout: Layout, witnesses: dict[int, DepthMap]) -> DepthMap:
         result = stereo = study.stereo
         evidence, segments = study.evidence, study.segments
-        support, area = segments.sums(
-            np.array([(evidence.weight / evidence.trust).ravel(), np.ones(evidence.weight.size)])
-        )
-        sky = enlarge((segments.could_be_sky() & (support < SKY_WEIGHT * area))[segments.labels], stereo.camera.size)
-        surfaces = {
-            Origin.ANCHOR: anchor_surface(stereo, *study.anchors),
-            Origin.PLANE: plane_surface(stereo, study.guided, segments, layout, study.map_from_cam),
-        }
-        for origin, surface in surfaces.items():
+        planes = plane_surface(stereo, study.guided, segments, layout, study.map_from_cam)
+        solid = enlarge(~sky(segments, evidence)[segments.labels], stereo.camera.size)
+        if planes and self.last_step >= Step.OCCLUSION:
+            solid &= ~enlarge(openings(segments, evidence, planes), stereo.camera.size)
+        for origin, surface in [(Origin.ANCHOR, anchor_surface(stereo, *study.anchors)), (Origin.PLANE, planes)]:
             if surface is None:
                 continue
             if self.last_step >= Step.OCCLUSION:
@@ -128,5 +121,5 @@ class ShapeAnchors:
                 )
                 if origin == Origin.PLANE:
                     result = straightened(result, stereo, surface)
-            result = filled(result, surface.where(~sky), origin, evidence.noise)
+            result = filled(result, surface.where(solid), origin, evidence.noise)
         return result

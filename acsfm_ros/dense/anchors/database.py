@@ -1,7 +1,7 @@
 """The RGB-D database: each frame's shape, and a short whitened descriptor for each of its windows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
@@ -89,8 +89,8 @@ class AnchorDatabase:
         return cls(shapes, (focals / FRAME_SIZE[0]).astype(np.float32), descriptors, mean, whitening)
 
     def only(self, frames: Sequence[int] | np.ndarray) -> "AnchorDatabase":
-        return AnchorDatabase(
-            *(a[frames] for a in (self.shapes, self.focals, self.descriptors)), self.mean, self.whitening
+        return replace(
+            self, shapes=self.shapes[frames], focals=self.focals[frames], descriptors=self.descriptors[frames]
         )
 
     @cached_property

@@ -25,6 +25,8 @@ HALF_SUPPORT = 2.0
 CONTRAST, TRUST = (6, 16), (0.3, 1.0)
 """Trust in stereo rises with the range of grey levels round a pixel."""
 SPILL_CELLS, SPILL_RATIO, SPILL_TRUST = 5, 1.15, 0.3
+LEAST_WEIGHT = 0.15
+"""Of a cell that counts as a stereo point."""
 NOISE_RANGE = (0.002, 0.02)
 TOLERANCE = 4.0
 """Two surfaces are one within this many times the noise."""

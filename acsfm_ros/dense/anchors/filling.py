@@ -1,4 +1,4 @@
-"""Writing anchors and planes into a depth map, and taking back what would hide measured points."""
+"""Writing anchors and planes into a depth map."""
 
 from dataclasses import dataclass, replace
 
@@ -7,7 +7,6 @@ import numpy as np
 
 from ...geometry.poses import transform
 from ...records import DepthMap, Origin
-from ..agreement import count_votes
 from .evidence import TOLERANCE, Evidence, rays
 from .layout import Layout
 from .planes import Cells, assign
@@ -23,8 +22,6 @@ LEAST_ANCHOR_WEIGHT = 0.2
 ANCHOR_CONFIDENCE = 0.7
 BEND_STRIDE, BEND_SHARE, MOST_BEND = 4, 0.125, 0.08
 """A view's bend is smoothed over this share of its width."""
-WITNESSES = 8
-LEAST_OBJECTION = 0.3
 
 
 @dataclass(frozen=True)
@@ -36,6 +33,9 @@ class Surface:
     """0 where there is none."""
     overrides: np.ndarray
     """Where it is to be trusted above measured depth."""
+
+    def depth(self) -> np.ndarray:
+        return 1 / np.where(self.confidence > 0, self.inverse, np.float32("nan"))
 
     def where(self, kept: np.ndarray) -> "Surface":
         return Surface(self.inverse, self.confidence * kept, self.overrides & kept)
@@ -71,20 +71,14 @@ def plane_surface(
     bounded = enlarge(layout.holds(rows[which], points).reshape(evidence.inverse.shape), size)
 
     labels = enlarge(segments.labels, size)
-    table = np.column_stack([planes[choice], share * (choice >= 0), layout.is_main[rows[choice]]]).astype(np.float32)
+    table = np.column_stack(
+        [planes[choice] * (choice >= 0)[:, None], share * (choice >= 0), layout.is_main[rows[choice]]]
+    ).astype(np.float32)
     a, b, c, confidence, is_main = table.T.take(labels, axis=1)
     x, y, _ = rays(depth_map.camera).reshape(3, *labels.shape)
     inverse = a * x + b * y + c
     blank = enlarge(evidence.trust < BLANK_BELOW, size)
     return Surface(inverse, confidence, ((is_main > 0) | blank) & (confidence > 0)).where(bounded & (inverse > 0))
-
-
-def unoccluding(surface: Surface, depth_map: DepthMap, evidence: Evidence, witnesses: list[DepthMap]) -> Surface:
-    """Without the parts that the consensus contradicts, or that would hide stereo points from their cameras."""
-    proposed = replace(depth_map, depth=_depth_of(surface))
-    support, _, against = count_votes(proposed, witnesses[::3][:WITNESSES], PLANE_TOLERANCE * evidence.noise, 2)
-    unseen = enlarge(cv2.blur(against - support, (3, 3)) < LEAST_OBJECTION, depth_map.camera.size)
-    return surface.where(unseen & ~evidence.contradicts(surface.inverse, 0.5))
 
 
 def straightened(depth_map: DepthMap, stereo: DepthMap, planes: Surface) -> DepthMap:
@@ -103,11 +97,7 @@ def filled(depth_map: DepthMap, surface: Surface, origin: Origin, noise: float) 
     same = measured & (np.abs(depth_map.depth * surface.inverse - 1) < TOLERANCE * noise)
     return replace(
         depth_map,
-        depth=np.where(taken, _depth_of(surface), depth_map.depth),
+        depth=np.where(taken, surface.depth(), depth_map.depth),
         confidence=np.where(taken, surface.confidence, depth_map.confidence),
         source=np.where(taken & ~same, np.uint8(origin), depth_map.source),
     )
-
-
-def _depth_of(surface: Surface) -> np.ndarray:
-    return 1 / np.where(surface.confidence > 0, surface.inverse, np.float32("nan"))

@@ -16,7 +16,7 @@ DIRECTIONS = np.array(
     [d / np.linalg.norm(d) for d in np.array(list(itertools.product((-1, 0, 1), repeat=3))) if d.any()]
 )
 """(26, 3); reversing their order reverses each. How far points reach in these bounds their convex hull."""
-MARGIN = 0.1
+MARGIN = 0.03
 """How far a plane may be extended past its points, relative to their depth."""
 SLACK = 2.0
 """A view's plane joins another if its points lie within this many times the noise."""

@@ -9,6 +9,8 @@ from ...jit import I32x1, I64x1, U8x1, inline, kernel
 
 STEP_WEIGHTS = np.array([[2.0, 4.0, 4.0]])
 """Of luma and the two chromas, in the step between two pixels."""
+ROUNDING = 4
+"""Steps up to this are the contours of 8-bit shading, and count as none."""
 REACH = 900.0
 """The paper's k: the larger, the larger the segments."""
 LEAST_PIXELS = 40
@@ -34,6 +36,7 @@ class Segments:
         steps = np.full((height, width, 2), 255, np.uint8)  # the steps out of the image sort last
         steps[:, :-1, 0] = np.minimum(cv2.transform(cv2.absdiff(colour[:, 1:], colour[:, :-1]), STEP_WEIGHTS), 254)
         steps[:-1, :, 1] = np.minimum(cv2.transform(cv2.absdiff(colour[1:], colour[:-1]), STEP_WEIGHTS), 254)
+        steps = np.maximum(steps, ROUNDING) - ROUNDING
         roots = np.arange(height * width, dtype=np.int32)
         order = np.argsort(steps.ravel(), kind="stable")[: -width - height]
         merge(steps.ravel(), order, width, REACH, LEAST_PIXELS, roots)

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from .evidence import TOLERANCE, Evidence
+from .evidence import LEAST_WEIGHT, TOLERANCE, Evidence
 from .shapes import SIDE
 
 BEND_CELLS = 15
@@ -19,7 +19,8 @@ def blend(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Inverse depth and weight on the evidence's grid, of shapes (n, SAMPLES) in windows (n, 4).
 
-    To refine is to bend each shape to the stereo points near it, and to drop its parts that they contradict.
+    A shape is used only between stereo points. To refine is to bend it to those near it, and to drop the parts
+    that they contradict.
     """
     sums = np.zeros((3, *evidence.inverse.shape), np.float32)
     boxes = np.rint(windows * (evidence.camera.size * 2)).astype(int)
@@ -27,7 +28,7 @@ def blend(
         rows, columns = slice(top, top + height), slice(left, left + width)
         stereo, known = evidence.inverse[rows, columns], evidence.weight[rows, columns]
         shape = cv2.resize(samples.reshape(SIDE, SIDE), stereo.shape[::-1])
-        weight = trust * (shape > 0).astype(np.float32)
+        weight = trust * (shape > 0) * _hull(known > LEAST_WEIGHT)
         if refine:
             gap = stereo / np.maximum(shape, 1e-12) - 1
             near = known * (np.abs(gap) < TOLERANCE * evidence.noise)
@@ -42,3 +43,11 @@ def blend(
     weight = sums[0] / (sums[0] + 1) * np.maximum(1 - spread / (MOST_SPREAD * evidence.noise), 0)
     around = np.ones((3, 3))
     return mean, weight * (cv2.dilate(mean, around) < EDGE_RATIO * cv2.erode(mean, around))
+
+
+def _hull(points: np.ndarray) -> np.ndarray:
+    """1 within the convex hull of a mask's points, else 0."""
+    inside = np.zeros(points.shape, np.float32)
+    if points.any():
+        cv2.fillConvexPoly(inside, cv2.convexHull(cv2.findNonZero(points.view(np.uint8))), 1)
+    return inside
