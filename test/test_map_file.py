@@ -105,6 +105,14 @@ os.kill(os.getpid(), 9)"""
     assert MapFile(path, writable=False).state()["points"].sum() == 10**6
 
 
+def test_a_flipped_bit_is_noticed(path):
+    with closing(MapFile(path)) as file:
+        file.commit({"name": np.frombuffer(b"kitchen", np.uint8)}, ONLINE)
+    path.write_bytes(path.read_bytes().replace(b"kitchen", b"kitchem"))
+    with pytest.raises(InputError, match=r"damaged.*checksum"):
+        MapFile(path).state()
+
+
 def test_one_writer_at_a_time(path):
     with closing(MapFile(path)), pytest.raises(InputError, match="another run"):
         MapFile(path)

@@ -17,6 +17,7 @@ from contextlib import closing, contextmanager
 from io import BytesIO
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import cv2
 import numpy as np
@@ -41,7 +42,7 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE keyframes (id INTEGER PRIMARY KEY AUTOINCREMENT, fields TEXT, arrays BLOB, jpeg BLOB);
 CREATE TABLE arrays (name TEXT PRIMARY KEY, header BLOB);
-CREATE TABLE chunks (name TEXT, number INTEGER, data BLOB, PRIMARY KEY (name, number));
+CREATE TABLE chunks (name TEXT, number INTEGER, crc32 INTEGER, data BLOB, PRIMARY KEY (name, number));
 COMMIT;
 """
 _KEYFRAME_FIELDS = ("frame", "time", "camera_id", "input_size", "is_photo", "name")
@@ -176,8 +177,10 @@ class MapFile:
         with self._connection() as db, db:
             db.execute("BEGIN")
             for name, header in db.execute("SELECT name, header FROM arrays WHERE name GLOB ?", (f"{prefix}*",)):
-                chunks = db.execute("SELECT data FROM chunks WHERE name = ? ORDER BY number", (name,))
-                data = self._saved[name] = bytearray().join(chunk for (chunk,) in chunks)
+                chunks = db.execute("SELECT crc32, data FROM chunks WHERE name = ? ORDER BY number", (name,)).fetchall()
+                if any(crc32(chunk) != check for check, chunk in chunks):  # kernels trust the indices in it
+                    raise ValueError(f"{name} fails its checksum")
+                data = self._saved[name] = bytearray().join(chunk for _, chunk in chunks)
                 arrays[name.removeprefix(prefix)] = npy.read_array(BytesIO(header + data), allow_pickle=False)
         return arrays
 
@@ -215,6 +218,6 @@ def _write_array(db: sqlite3.Connection, name: str, array: np.ndarray, saved: by
     for number, start in enumerate(starts):
         if not saved.startswith(chunk := data[start : start + CHUNK_BYTES], start):
             saved[start : start + len(chunk)] = chunk
-            db.execute("INSERT OR REPLACE INTO chunks VALUES (?, ?, ?)", (name, number, chunk))
+            db.execute("INSERT OR REPLACE INTO chunks VALUES (?, ?, ?, ?)", (name, number, crc32(chunk), chunk))
     db.execute("DELETE FROM chunks WHERE name = ? AND number >= ?", (name, len(starts)))
     return saved
