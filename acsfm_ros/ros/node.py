@@ -11,8 +11,9 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
-from rclpy.publisher import Publisher
+from rclpy.publisher import Publisher, PublisherEventCallbacks
 from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.subscription import SubscriptionEventCallbacks
 from std_msgs.msg import UInt8MultiArray
 
 from ..config import reject_unknown
@@ -73,6 +74,11 @@ class StageNode(Node):
         before, self._counts[name] = self._counts.get(name, 0), count
         return round(max(count - before, 0) / max(time.monotonic() - self._diagnosed, 1e-3), 1)
 
+    def create_publisher(self, *arguments: Any, **options: Any) -> Any:
+        """Without QoS event handlers: the executor would go through two for each topic at every message."""
+        options.setdefault("event_callbacks", PublisherEventCallbacks(use_default_callbacks=False))
+        return super().create_publisher(*arguments, **options)
+
     def channel(self, topic: str, qos: QoSProfile = STREAM) -> Publisher:
         return self.create_publisher(UInt8MultiArray, topic, qos)
 
@@ -93,7 +99,8 @@ class StageNode(Node):
             else:
                 callback(epoch, record)
 
-        self.create_subscription(UInt8MultiArray, topic, receive, qos)
+        no_events = SubscriptionEventCallbacks(use_default_callbacks=False)
+        self.create_subscription(UInt8MultiArray, topic, receive, qos, event_callbacks=no_events)
 
     def _declare_parameters(self) -> Parameters:
         given = [name for name in self._parameter_overrides if not name.startswith(_ROS_PARAMETERS)]
