@@ -161,7 +161,9 @@ class Probe:
         if self.observed is None:
             self.observed, self.progress = [], protocol.Progress()
             topics = {protocol.FRAMES: 100, protocol.PROGRESS: LATCHED}
-            self.watching = [self.node.create_subscription(UInt8MultiArray, t, receive, qos) for t, qos in topics.items()]
+            self.watching = [
+                self.node.create_subscription(UInt8MultiArray, t, receive, qos) for t, qos in topics.items()
+            ]
 
     def wait(self, condition, what="", timeout_s=PATIENCE_S):
         """Until `condition` gives something true, which is returned. A node that crashes ends the wait."""

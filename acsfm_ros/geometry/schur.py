@@ -171,9 +171,9 @@ def apply(
 @inline
 def span_of(poses: F64x3, first: int, second: int) -> tuple[float, float, float, float]:
     """The distance from one camera to another, and its direction."""
-    x, y = poses[second, 0, 3] - poses[first, 0, 3], poses[second, 1, 3] - poses[first, 1, 3]
+    x, y = poses[second, 0, 3] - poses[first, 0, 3] + 1e-12, poses[second, 1, 3] - poses[first, 1, 3]
     z = poses[second, 2, 3] - poses[first, 2, 3]
-    length = math.sqrt(x * x + y * y + z * z) + 1e-12
+    length = math.sqrt(x * x + y * y + z * z)
     return length, x / length, y / length, z / length
 
 
@@ -184,14 +184,17 @@ def add_spans(poses: F64x3, blocks: I64x1, spans: F64x2, matrix: F64x1, origins:
     for i in range(len(spans)):
         ends = np.int64(spans[i, 0]), np.int64(spans[i, 1])
         length, x, y, z = span_of(poses, ends[0], ends[1])
-        for end in range(2):
-            for c, value in enumerate(into_camera(poses, ends[end], x, y, z)):
-                jacobians[end, 0, 3 + c] = (2 * end - 1) * value
-                if blocks[ends[end]] >= 0:
-                    rhs[6 * blocks[ends[end]] + 3 + c] += spans[i, 3] * (2 * end - 1) * value * (spans[i, 2] - length)
-        for a in range(2):
-            for b in range(2):
-                if blocks[ends[a]] >= blocks[ends[b]] >= 0:
-                    add_outer(
-                        matrix, origins, blocks[ends[a]], blocks[ends[b]], jacobians[a], jacobians[b], spans[i, 3]
-                    )
+        t = tangents(x, y, z)
+        for axis in range(3 if spans[i, 2] == 0 else 1):  # a length of zero holds all three directions
+            u, v, w = (x, y, z) if axis == 0 else (t[3 * axis - 3], t[3 * axis - 2], t[3 * axis - 1])
+            error = 0.0 if axis else spans[i, 2] - length
+            for end in range(2):
+                for c, value in enumerate(into_camera(poses, ends[end], u, v, w)):
+                    jacobians[end, 0, 3 + c] = (2 * end - 1) * value
+                    if blocks[ends[end]] >= 0:
+                        rhs[6 * blocks[ends[end]] + 3 + c] += spans[i, 3] * (2 * end - 1) * value * error
+            for a in range(2):
+                for b in range(2):
+                    if blocks[ends[a]] >= blocks[ends[b]] >= 0:
+                        row, column = blocks[ends[a]], blocks[ends[b]]
+                        add_outer(matrix, origins, row, column, jacobians[a], jacobians[b], spans[i, 3])

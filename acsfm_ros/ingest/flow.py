@@ -73,12 +73,11 @@ class Flow:
         column, row = np.nan_to_num(warps[:, :2] / 2).astype(np.intp).T
         found[found] = self._allowed[row[found], column[found]]
         self._last_motion = np.hstack([warps[:, :2], 2 * warps[:, :2] - before])[found][::4].copy()
-        self.pyramid, self.ids, self._warps, self._patches = (
-            pyramid,
-            self.ids[found],
-            warps[found],
-            self._patches[found],
-        )
+        self.pyramid, self._warps = pyramid, warps
+        self.keep(found)
+
+    def keep(self, which: np.ndarray) -> None:
+        self.ids, self._warps, self._patches = self.ids[which], self._warps[which], self._patches[which]
 
     def _find(self, pyramid: Pyramid, which: np.ndarray, warps: np.ndarray) -> np.ndarray:
         aligned = warps[which]

@@ -20,6 +20,8 @@ TURN_SHARE = 0.15
 """or when they have moved by this share of the image's width,"""
 LONGEST_GAP = 30
 """or after this many frames."""
+STUCK_PX, STUCK_RADIUS_PX, STUCK_KEYFRAMES = 0.3, 16, 10
+"""Around a corner that has moved less than this, so wide a disc is avoided for so many keyframes."""
 FEWEST_CORNERS = 20
 SMALLEST_SIDE_PX = 64
 
@@ -40,6 +42,7 @@ class FrameIngest:
             self._start(given, frame)
         else:
             self._flow.follow(Pyramid(self._reduced(frame.grey)))
+            self._drop_stuck()
         keyframe = self._make_keyframe(frame, given) if self._is_keyframe_due() else None
         pixels = self._flow.pixels.astype(np.float32)
         tracks = Tracks(self._frame, frame.time, self._flow.ids, pixels, keyframe.id if keyframe else -1)
@@ -58,12 +61,24 @@ class FrameIngest:
         if self._mask is not None:
             kept = cv2.resize(np.float32(self._mask > 0), self._allowed.shape[::-1], interpolation=cv2.INTER_AREA)
             self._allowed = cv2.erode((kept > 0.999).astype(np.uint8), np.ones((9, 9), np.uint8))
-        self._flow = Flow(pyramid, self._allowed)
+        self._flow, self._stuck = Flow(pyramid, self._allowed), np.zeros_like(self._allowed)
 
     def _reduced(self, image: np.ndarray) -> np.ndarray:
         if image.shape[1::-1] == self._camera.size:
             return image
         return cv2.resize(image, self._camera.size, interpolation=cv2.INTER_AREA)
+
+    def _drop_stuck(self) -> None:
+        """Corners that stay put while the scene moves belong to the camera: a robot's body, a burnt-in clock."""
+        if self._last is None or not len(self._flow.ids):
+            return
+        pixels = self._flow.pixels
+        moved_px = np.hypot(*(pixels - self._last.pixels[np.searchsorted(self._last.track_ids, self._flow.ids)]).T)
+        stuck = moved_px < STUCK_PX
+        if stuck.any() and np.count_nonzero(moved_px > 10 * STUCK_PX) > len(pixels) / 2:
+            for x, y in pixels[stuck] / 2:
+                cv2.circle(self._stuck, (round(x), round(y)), STUCK_RADIUS_PX // 2, STUCK_KEYFRAMES, cv2.FILLED)
+            self._flow.keep(self._stuck[pixels[:, 1].astype(int) // 2, pixels[:, 0].astype(int) // 2] == 0)
 
     def _is_keyframe_due(self) -> bool:
         last, flow = self._last, self._flow
@@ -83,7 +98,9 @@ class FrameIngest:
     def _make_keyframe(self, frame: Frame, given: Camera) -> Keyframe | None:
         flow, most = self._flow, self._config.max_tracks
         spacing_px = 0.5 * math.sqrt(self._camera.width * self._camera.height / most)
-        corners = detect(flow.pyramid.images[1], flow.pixels, most - len(flow.ids), spacing_px, self._allowed)
+        self._stuck -= self._stuck > 0
+        allowed = self._allowed * (self._stuck == 0)
+        corners = detect(flow.pyramid.images[1], flow.pixels, most - len(flow.ids), spacing_px, allowed)
         if len(flow.ids) + len(corners) < FEWEST_CORNERS:
             return None
         flow.add((self._keyframe << 20) + np.arange(len(corners)), corners)

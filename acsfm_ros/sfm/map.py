@@ -23,6 +23,7 @@ KEYFRAME = np.dtype(
         ("map", "i4"),
         ("started", "?"),  # its map has measured parallax
         ("metric", "?"),
+        ("turned", "?"),  # it has no parallax to the row before
         ("pose", "f8", (4, 4)),  # world_from_cam
         ("unit", "f8"),  # the product of every change of scale that it has been through
         ("distance", "f8"),  # the median distance to its points
@@ -142,11 +143,13 @@ class Map:
         )
         self.keyframes[row] = self.keyframes[row - 1]
         self.seen[row], self.pixels[row], self.pixels[row, : len(pixels)] = -1, 0, pixels
-        self.keyframes["features"][row], self.keyframes["odometry"][row] = len(pixels), np.nan
+        entry = self.keyframes[row]
+        entry["features"], entry["odometry"], entry["turned"] = len(pixels), np.nan, False
         return row
 
     def remove_keyframe(self, row: int) -> None:
         self.observe(row, np.arange(self.seen.shape[1]), -1)
+        self.keyframes["turned"][row + 1 : row + 2] &= self.keyframes["turned"][row]
         for table in (self.keyframes, self.seen, self.pixels):
             table[row:-1] = table[row + 1 :]
         self.count -= 1

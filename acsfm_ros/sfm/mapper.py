@@ -68,7 +68,8 @@ class Mapper:
         if len(slots) >= FEWEST_INLIERS and (
             is_doubtful(located, camera) or world.is_measured(points).sum() < FEWEST_SHARED
         ):
-            starts = poses_from_pair(world, row - 1, row)[0]
+            starts, parallax_deg, _, _ = poses_from_pair(world, row - 1, row)
+            world.keyframes["turned"][row] = parallax_deg == 0
             located = best_of([located, *(refine_pose(camera, start.world_from_cam, *problem) for start in starts)])
         if located is None:
             world.observe(row, slots, -1)
@@ -79,7 +80,7 @@ class Mapper:
     def _begin(self, row: int, pose: np.ndarray) -> None:
         entry = self.world.keyframes[row]
         entry["map"], entry["pose"], entry["started"], entry["metric"] = entry["id"], pose, False, False
-        entry["unit"], entry["distance"], entry["threshold_px"] = 1, 1, 0
+        entry["unit"], entry["distance"], entry["threshold_px"], entry["turned"] = 1, 1, 0, False
 
     def _accept(self, row: int, slots: np.ndarray, located: Located, triangulate: bool) -> None:
         world, inliers = self.world, located.errors_px <= PATIENCE * located.threshold_px

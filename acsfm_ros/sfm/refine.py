@@ -12,6 +12,8 @@ from ..jit import F32x2, F64x2, F64x3, I64x1, kernel
 from .map import DEPTH_PRIOR_PX, MEASURED_PX, Map, Observations
 from .spans import weighted_spans
 
+FINAL_STRICTNESS = 0.35
+"""Cauchy's scale is the a contrario threshold, and this share of it once no drift is left to explain large errors."""
 PATIENCE = 3.0
 """An observation goes when its error is this many thresholds: below that it may be a sign of drift, not a mistake."""
 NOTICEABLE = 0.002
@@ -32,13 +34,15 @@ class _Problem:
         thresholds_px = world.keyframes["threshold_px"]
         self.thresholds_px = np.maximum(thresholds_px, np.sort(thresholds_px[rows])[len(rows) // 2])
 
-    def solve(self, iterations: int, lenses: Collection[int] = (), free_focals: bool = True) -> Adjusted:
+    def solve(
+        self, iterations: int, lenses: Collection[int] = (), free_focals: bool = True, strictness: float = 1
+    ) -> Adjusted:
         world, seen, ids = self.world, self.seen, sorted(self.world.cameras)
         prior_rho = world.points["prior_rho"][seen.points]
         return adjust(
             world.poses, world.points["ray"][seen.points], np.array([world.cameras[key].lens for key in ids]),
             seen.rows, seen.index, seen.pixels,
-            free=self.free, scale_px=self.thresholds_px, iterations=iterations,
+            free=self.free, scale_px=strictness * self.thresholds_px, iterations=iterations,
             lens_of_view=np.searchsorted(ids, world.keyframes["camera"]),
             free_lenses=np.array([key in lenses for key in ids]), free_focals=free_focals,
             depth_prior=np.column_stack([prior_rho, (DEPTH_PRIOR_PX / prior_rho) ** 2]),
@@ -86,18 +90,18 @@ def refine(world: Map, rows: np.ndarray, iterations: int, move: bool = True) -> 
         problem.adopt(problem.solve(iterations))
 
 
-def calibrate(world: Map, rows: np.ndarray, iterations: int, move: bool = True) -> None:
+def calibrate(world: Map, rows: np.ndarray, iterations: int, move: bool = True, strictness: float = 1) -> None:
     """`refine`, with the lenses too: those of uncalibrated cameras, or else the distortion of nominal ones."""
     if not len(rows) or not len((problem := _Problem(world, rows, move)).seen.points):
         return
     used = set(world.keyframes["camera"][rows].tolist())
     unknown = {key for key in used if not world.cameras[key].calibrated}
     lenses = unknown or (used & world.nominal if move else set())
-    result = problem.solve(iterations, lenses, free_focals=bool(unknown))
+    result = problem.solve(iterations, lenses, bool(unknown), strictness)
     cameras = {key: _plausible(world.cameras[key], lens) for key, lens in zip(sorted(world.cameras), result.lenses)}
     found = {key: camera for key in lenses if (camera := cameras[key]) and (unknown or _bends(camera))}
     if len(found) < len(lenses):
-        result = problem.solve(iterations)
+        result = problem.solve(iterations, strictness=strictness)
     else:
         world.cameras.update(found)
     problem.adopt(result)

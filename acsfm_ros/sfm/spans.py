@@ -1,4 +1,7 @@
-"""Distances between keyframes as odometry measured them. Only lengths are used, so its frame does not matter."""
+"""Distances between keyframes that are known beside the images: from odometry, and none in a turn on the spot.
+
+Only lengths are used, so the odometry's frame does not matter.
+"""
 
 import numpy as np
 
@@ -10,6 +13,8 @@ LONG = 0.2
 """to the nearest that is this share of the scene's distance away: odometry's jitter would lengthen a short one."""
 ERROR, SLIP = 0.02, 0.15
 """Relative errors of a span: the usual one, and one that suggests a slipping wheel or a reset."""
+SPOT = 0.002
+"""How far, as a share of the scene's distance, a camera may move without measurable parallax."""
 PIXEL_ERROR = 0.5
 
 
@@ -27,11 +32,13 @@ def spans_of(world: Map, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.n
     return earlier[which, nearest], rows[which], metres[which, nearest], ours[which, nearest]
 
 
-def weighted_spans(world: Map, rows: np.ndarray) -> np.ndarray | None:
-    """What bundle adjustment takes to keep a metric map's scale from drifting."""
-    rows = rows[world.keyframes["metric"][rows]]
-    if not len(rows):
-        return None
-    first, second, metres, ours = spans_of(world, rows)
+def weighted_spans(world: Map, rows: np.ndarray) -> np.ndarray:
+    """What bundle adjustment takes to keep a metric map's scale, and a turning camera's position, from drifting."""
+    turned, metric = rows[world.keyframes["turned"][rows]], rows[world.keyframes["metric"][rows]]
+    weights = (PIXEL_ERROR / (SPOT * world.keyframes["distance"][turned])) ** 2
+    spans = np.column_stack([turned - 1, turned, np.zeros(len(turned)), weights])
+    if not len(metric):
+        return spans
+    first, second, metres, ours = spans_of(world, metric)
     weights = (PIXEL_ERROR / (ERROR * ours)) ** 2 / (1 + (np.log(metres / ours) / SLIP) ** 2) ** 2
-    return np.column_stack([first, second, metres, weights])
+    return np.vstack([spans, np.column_stack([first, second, metres, weights])])

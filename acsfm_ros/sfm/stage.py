@@ -13,7 +13,7 @@ from .loops import close_loop, find_tie, merge_maps
 from .map import Map
 from .mapper import Mapper
 from .pose_graph import edges_of
-from .refine import calibrate
+from .refine import FINAL_STRICTNESS, calibrate
 from .reports import covisible_with, sightings_of
 from .tracker import NO_PARALLAX, NOT_IN_MAP, Tracker, snapshot_of
 
@@ -78,7 +78,8 @@ class IncrementalSfm:
         if len(rows) and self._frames.track_ids:
             if self._given is None:
                 self._alignment.scale.measure(rows)
-                calibrate(world, rows[rows >= world.frozen], 8)
+                for _ in range(1 if world.camera_of(rows[-1]).calibrated else 3):  # each moves the lens's prior on
+                    calibrate(world, rows[rows >= world.frozen], 8, strictness=FINAL_STRICTNESS)
                 for row in rows:
                     self._frames.pose_again(world, row)
                 self._alignment.apply(rows, final=True)

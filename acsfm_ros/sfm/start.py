@@ -19,7 +19,7 @@ FEWEST_SHARED = 30
 
 def poses_from_pair(world: Map, first: int, second: int) -> tuple[list[Located], float, np.ndarray, np.ndarray]:
     """Each pose of the second keyframe that its tracks from the first allow, scaled to keep the points' median
-    distance; the parallax in degrees; and the shared points with their slots in the second."""
+    distance; the parallax in degrees, 0 for a mere turn; and the shared points with their slots in the second."""
     camera, features = world.camera_of(second), world.keyframes["features"][second]
     _, ours, slots = np.intersect1d(world.seen[first], world.seen[second, :features], return_indices=True)
     ours, slots = ours[world.seen[first, ours] >= 0], slots[world.seen[first, ours] >= 0]
@@ -28,7 +28,7 @@ def poses_from_pair(world: Map, first: int, second: int) -> tuple[list[Located],
         world.pixels[first, ours, :2], pixels[:, :2], camera, max_iterations=300, window_px=flow_window_px(camera)
     )
     if fit is None or fit.outcome == Outcome.ROTATION_ONLY:
-        return [], 0.0, points, slots
+        return [], 0.0 if fit else np.nan, points, slots
     rays = np.ones((len(points), 7))
     rays[:, :3], rays[:, 3:RHO] = (
         world.poses[first, :3, 3],

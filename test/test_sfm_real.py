@@ -1,0 +1,22 @@
+"""The video stages on real clips, loosely: the targets are in benchmarks/."""
+
+import numpy as np
+import pytest
+from video_scenes import run
+
+from acsfm_ros import Camera, Config
+from acsfm_ros.io import open_source
+from acsfm_ros.io.tum import read_tum
+
+
+@pytest.mark.parametrize(("name", "most_ate_m"), [("tsukuba", 0.006), ("street", 0.3), ("kitchen", 0.008)])
+def test_every_frame_is_posed_near_the_truth(data, name, most_ate_m):
+    result = run(open_source(data / name / "video.mp4", Camera.from_file(data / name / "camera.yaml")), Config())
+    assert result.posed >= 0.99 and result.errors(read_tum(data / name / "groundtruth.tum"))[0] < most_ate_m
+
+
+def test_an_uncalibrated_walk_round_corridors_closes_its_loop(data):
+    result = run(open_source(data / "office_loop" / "video.mp4"), Config())
+    centres = result.model.trajectory.world_from_cam[:, :3, 3]
+    assert result.posed == 1 and result.model.loops >= 1
+    assert np.linalg.norm(centres[12] - centres[236]) < 0.03 * np.linalg.norm(np.diff(centres, axis=0), axis=1).sum()

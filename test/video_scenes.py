@@ -1,0 +1,74 @@
+"""Running the video stages on rendered walks, and judging the result against their truth."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from acsfm_ros.config import Config
+from acsfm_ros.geometry.poses import angle_of, fit_similarity, invert, move_cameras, scale_of
+from acsfm_ros.ingest import FrameIngest
+from acsfm_ros.pairs import PairScheduler
+from acsfm_ros.sfm import IncrementalSfm
+from acsfm_ros.synthetic import CAMERA
+from acsfm_ros.twoview import PoseEstimator
+
+SMALL = CAMERA.resized(400, 300)
+CONFIG = Config(max_tracks=250)
+
+
+@dataclass
+class Run:
+    sfm: IncrementalSfm
+    poses: list
+    keyframes: list
+
+    def __post_init__(self):
+        self.sfm.finish()
+        self.model = self.sfm.model()
+        self.posed = len(self.model.trajectory) / len(self.poses)
+
+    def errors(self, truth):
+        """ATE in metres, the worst orientation error in degrees, and metres per unit."""
+        ours = self.model.trajectory.world_from_cam
+        theirs = np.array([truth.at(time) for time in self.model.trajectory.times])
+        similarity = fit_similarity(ours[:, :3, 3], theirs[:, :3, 3])
+        gaps = move_cameras(similarity, ours)[:, :3, 3] - theirs[:, :3, 3]
+        turns = invert(invert(ours[0]) @ ours) @ invert(theirs[0]) @ theirs
+        return np.sqrt((gaps**2).sum(1).mean()), np.degrees(angle_of(turns).max()), float(scale_of(similarity))
+
+
+def run(frames, config=CONFIG, mask=None, sfm=None, stored=()):
+    sfm = sfm or IncrementalSfm(config)
+    ingest = FrameIngest(config, mask, stored[-1].id + 1 if stored else 0)
+    scheduler, estimator = PairScheduler(config), PoseEstimator(config)
+    poses, keyframes = [], []
+
+    def share(update, *new):
+        for stage in (scheduler, estimator):
+            for keyframe in new:
+                stage.add_keyframe(keyframe)
+            if update:
+                stage.add_update(update)
+
+    share(sfm.update(), *stored)
+    for frame in frames:
+        tracks, keyframe = ingest.add(frame)
+        poses.append(sfm.track(tracks))
+        if keyframe:
+            keyframes.append(keyframe)
+            share(sfm.add_keyframe(keyframe), keyframe)
+            while request := scheduler.next_request():
+                scheduler.add_result(pair := estimator.estimate(request))
+                share(sfm.add_pair(pair))
+    return Run(sfm, poses, keyframes)
+
+
+def painted(frame, paint):
+    """The frame after `paint(image)`."""
+    image = frame.colour().copy()
+    paint(image)
+    return frame.from_image(image, frame.time, frame.camera)
+
+
+def uncalibrated(frames):
+    return (replace(frame, camera=None) for frame in frames)
