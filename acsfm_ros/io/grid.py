@@ -27,7 +27,9 @@ STEP_M, STEP_PER_M = 0.08, 0.02
 """Lower than this, plus this much for each metre of range, a point is floor."""
 TOP_M = 1.6
 """Higher than this, a point is ceiling or lintel."""
-LOW_RAY_M = 0.6
+LOW_RAY_M = 0.45
+SIDE_SHARE = 0.1
+"""Rays this near the image's sides clear nothing: there, near things leave the view before they are measured."""
 RANGE_M, RANGE_PER_HEIGHT = 6.0, 7.0
 """Depth is trusted to the first, or to the second times the camera's height if that is farther."""
 CLEARS_PER_HIT = 5
@@ -118,7 +120,10 @@ def _view(depth_map: DepthMap) -> _View:
     z = coarse[:-1, :-1, 2]
     level = (np.abs(normals[..., 2]) > 0.9 * np.linalg.norm(normals, axis=2)) & (z < pose[2, 3])
     known = np.isfinite(depth)
-    return _View(pose[:3, 3], points[known], depth_map.source[::stride, ::stride][known] == Origin.STEREO, z[level])
+    clearing = (depth_map.source[::stride, ::stride] == Origin.STEREO) & (
+        abs(u / camera.width - 0.5) < 0.5 - SIDE_SHARE
+    )
+    return _View(pose[:3, 3], points[known], clearing[known], z[level])
 
 
 def _floors(views: list[_View], camera_z: np.ndarray) -> np.ndarray:
