@@ -28,7 +28,7 @@ NODES = {
 PROFILE = Path(__file__).with_name("fastdds.xml")
 PROFILE_SHARED_MB = 5 * 65
 """Five segments. A container's /dev/shm is often too small even for one."""
-NICENESS = {SCHEDULER: 2, ESTIMATOR: 2, DENSE: 10}
+NICENESS = {SCHEDULER: 2, ESTIMATOR: 2, DENSE: 5}
 """Poses come first when the cores are few."""
 SWITCH_INTERVAL_S = 0.0005
 """A pose takes the GIL several times, and by default would wait 5 ms each time for a busy thread."""
