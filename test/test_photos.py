@@ -9,7 +9,7 @@ from photo_scenes import Wall
 
 from acsfm_ros import Camera
 from acsfm_ros.config import Config
-from acsfm_ros.geometry.poses import Trajectory, fit_similarity, invert, pose_from, transform
+from acsfm_ros.geometry.poses import Trajectory, fit_similarity, invert, pose_from, scale_of, transform
 from acsfm_ros.ingest.photos import PHOTO_MEGAPIXELS, PhotoIngest
 from acsfm_ros.ingest.sift import detect_and_describe
 from acsfm_ros.matching import Descriptors
@@ -46,8 +46,10 @@ def pairs_of(keyframes):
     return drain(scheduler, estimator)
 
 
-def mapped(keyframes, config=None, **options):
+def mapped(keyframes, config=None, odometry=(), **options):
     sfm = PhotoSfm(config or Config(), **options)
+    for time, odom_from_cam in enumerate(odometry):
+        sfm.add_odometry(float(time), odom_from_cam)
     for keyframe in keyframes:
         sfm.add_keyframe(keyframe)
     for pair in pairs_of(keyframes):
@@ -151,6 +153,19 @@ def test_given_poses_keep_their_frame_and_pose_the_rest(walk, keyframes, calibra
     model = sfm.model()
     assert model.metric and np.array_equal(model.world_from_cam[:6], truth[:6]) and len(model.points) > 1000
     assert model.world_from_cam[6:] == pytest.approx(truth[6:], abs=0.005)
+
+
+@pytest.mark.parametrize("source", ["odometry", "height"])
+def test_odometry_or_the_height_gives_metres(walk, keyframes, source):
+    truth = walk.trajectory.world_from_cam[FRAMES]
+    aid = (
+        {"odometry": truth}
+        if source == "odometry"
+        else {"config": Config(camera_height_m=truth[:, 2, 3].mean().item())}
+    )
+    model = mapped(keyframes, **aid)[0].model()
+    assert model.metric
+    assert scale_of(fit_similarity(model.world_from_cam[:, :3, 3], truth[:, :3, 3])) == pytest.approx(1, abs=0.03)
 
 
 @pytest.mark.parametrize("localize", [False, True])

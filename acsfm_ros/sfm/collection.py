@@ -8,9 +8,10 @@ import numpy as np
 
 from ..config import Config
 from ..geometry.camera import Camera
-from ..geometry.poses import Trajectory, invert, pose_from
+from ..geometry.poses import Trajectory, invert
 from ..geometry.rays import positions
 from ..records import SIGHTING, Keyframe, MapUpdate, Outcome, Pose, SparseModel, State, Tracks, TwoView
+from .photo_frame import level_from_world, metres_per_unit
 from .photo_growth import build_maps, map_at_given_poses, resect, sharpen
 from .photo_map import NO_POINT, PAIR, VIEW, PhotoMap
 from .photo_polish import compress
@@ -28,12 +29,15 @@ class PhotoSfm:
         self._config, self._given = config, poses
         self._lock = threading.Lock()
         self._photos = PhotoMap({})
-        self._metric, self._corrections = False, 0
+        self._metric_maps: list[int] = []
+        self._odometry: dict[float, np.ndarray] = {}
+        self._base_from_cam: np.ndarray | None = None
+        self._corrections = 0
         if state:
             facts = json.loads(state[STATE_PREFIX + "facts"].tobytes())
             cameras = {int(key): Camera(**values) for key, values in facts["cameras"].items()}
             self._photos = PhotoMap(cameras, **{name: state[STATE_PREFIX + name].copy() for name in ARRAYS})
-            self._metric, self._photos.loops = facts["metric"], facts["loops"]
+            self._metric_maps, self._photos.loops = facts["metric_maps"], facts["loops"]
         self._photos.index()
         self._new_views: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         self._jpegs: dict[int, np.ndarray] = {}
@@ -49,7 +53,11 @@ class PhotoSfm:
         )
 
     def add_odometry(self, time: float, odom_from_cam: np.ndarray) -> None:
-        """Photos have no path along which odometry could be compared; `poses` gives them a scale."""
+        if np.isfinite(odom_from_cam).all():
+            self._odometry[time] = odom_from_cam
+
+    def set_mount(self, base_from_cam: np.ndarray) -> None:
+        self._base_from_cam = base_from_cam
 
     def add_keyframe(self, keyframe: Keyframe) -> MapUpdate:
         with self._lock:
@@ -106,7 +114,7 @@ class PhotoSfm:
                 sightings=sightings,
                 edges=photos.views["id"][joined],
                 trajectory=Trajectory(photos.views["time"][own], photos.world_from_cam[own]),
-                metric=self._metric,
+                metric=map_id in self._metric_maps,
                 frames=len(self._view_of_id) - self._stored_views or self._stored_views,
                 maps=len(set(photos.views["map"].tolist()) - {-1}),
                 loops=photos.loops,
@@ -116,7 +124,7 @@ class PhotoSfm:
         with self._lock:
             photos = self._gather()
             cameras = {key: dataclasses.asdict(camera) for key, camera in photos.cameras.items()}
-            facts = json.dumps({"cameras": cameras, "metric": self._metric, "loops": photos.loops}).encode()
+            facts = json.dumps({"cameras": cameras, "metric_maps": self._metric_maps, "loops": photos.loops}).encode()
             arrays = {name: getattr(photos, name).copy() for name in ARRAYS} | {"facts": np.frombuffer(facts, np.uint8)}
             return {STATE_PREFIX + name: array for name, array in arrays.items()}
 
@@ -145,14 +153,19 @@ class PhotoSfm:
             found = {view: self._given.at(photos.views["time"][view]) for view in photos.members(-1).tolist()}
             if given := {view: pose for view, pose in found.items() if pose is not None}:
                 map_at_given_poses(photos, given)
-                self._metric = True
+                self._metric_maps.append(self._largest())
         started, maps = build_maps(photos), photos.views["map"]
         for map_id in set(maps[list(self._jpegs)].tolist()) - {-1}:
             sharpen(photos, map_id, self._jpegs)
         self._jpegs = {view: jpeg for view, jpeg in self._jpegs.items() if maps[view] < 0}
+        times = sorted(self._odometry)
+        odometry = Trajectory(np.array(times), np.array([self._odometry[time] for time in times]))
         for map_id in started:
             views = photos.members(map_id)
-            photos.move(views, _level_from_world(photos.world_from_cam[views]))
+            photos.move(views, level_from_world(photos.world_from_cam[views], self._base_from_cam))
+            if scale := metres_per_unit(photos, map_id, odometry, self._config.camera_height_m):
+                photos.move(views, np.diag([scale, scale, scale, 1]))
+                self._metric_maps.append(map_id)
 
     def _largest(self) -> int:
         views = self._photos.views
@@ -180,7 +193,7 @@ class PhotoSfm:
             sightings=sightings,
             covisible=covisible,
             culled=np.empty(0, np.int32),
-            metric=self._metric,
+            metric=self._largest() in self._metric_maps,
             corrections=self._corrections,
         )
 
@@ -205,13 +218,3 @@ def _covisible(sightings: np.ndarray) -> np.ndarray:
         keys.append(keyframes[rows] << 32 | keyframes[rows + gap])
     pairs, counts = np.unique(np.concatenate(keys), return_counts=True)
     return np.stack([pairs >> 32, pairs & 0xFFFFFFFF, counts], axis=1).astype(np.int32)
-
-
-def _level_from_world(world_from_cam: np.ndarray) -> np.ndarray:
-    """A frame at the first camera with z up: people tilt a camera, but keep its x axis level."""
-    right, down = world_from_cam[:, :3, 0], world_from_cam[:, :3, 1]
-    up = np.linalg.solve(right.T @ right / len(right) + 0.003 * np.eye(3), -down.mean(axis=0))
-    up /= np.linalg.norm(up)
-    ahead = np.cross(up, right[0])
-    ahead /= np.linalg.norm(ahead)
-    return invert(pose_from(np.stack([ahead, np.cross(up, ahead), up], axis=1), world_from_cam[0, :3, 3]))
