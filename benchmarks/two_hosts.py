@@ -69,7 +69,9 @@ def scenario(probe, remote):
             probe.wait(lambda role=role: probe.count(role, "keyframe") == newest, f"for {role} to catch up")
         probe.wait(lambda: not probe.count("pair_scheduler", "outstanding"), "for the pairs")
         probe.wait(lambda: probe.count("pair_scheduler", "answers") > done["answers"], "for new answers")
-        probe.wait(lambda: any(cloud.width > done["points"] for cloud in probe.heard["dense_cloud"][-1:]), "for a cloud")
+        probe.wait(
+            lambda: any(cloud.width > done["points"] for cloud in probe.heard["dense_cloud"][-1:]), "for a cloud"
+        )
         done.update(answers=probe.count("pair_scheduler", "answers"), points=probe.heard["dense_cloud"][-1].width)
         return time.monotonic() - start
 

@@ -1,5 +1,6 @@
 """Real node processes on real DDS. Each test paces its frames on the nodes' progress, so a slow machine only waits."""
 
+import itertools
 import json
 import signal
 from pathlib import Path
@@ -75,7 +76,9 @@ def test_five_processes_map_a_camera_topic(ros, probe, clip, tmp_path):
     assert probe.call("pause", False).success
     probe.said("frame_ingest", "running")
 
+    before_mb = [node.memory_mb() for node in nodes[3:]]
     assert probe.call("reset").success
+    probe.wait(lambda: all(node.memory_mb() < mb for node, mb in zip(nodes[3:], before_mb)), "for memory to be freed")
     probe.wait(lambda: not any(probe.heard[name][-1].width for name in first), "for empty clouds")
     camera.play(range(150, 200))
     probe.wait(lambda: probe.heard["sparse_cloud"][-1].width, "for the new map")
@@ -134,7 +137,7 @@ def test_bad_input_is_named_and_counted_and_the_map_goes_on(ros, probe, clip, tm
     assert probe.said("incremental_sfm", "lost")["level"] == WARN and len(probe.heard["pose"]) == len(before)
     camera.play(range(20, 90))
     again = probe.wait(lambda: stamp_of(probe.heard["pose"][-1]) == clip.times[89] and probe.heard["pose"][-1])
-    path = probe.wait(lambda: len((poses := probe.heard["path"][-1].poses)) > 160 and ros.trajectory_in(poses))
+    path = probe.wait(lambda: len(poses := probe.heard["path"][-1].poses) > 160 and ros.trajectory_in(poses))
     start, end = (path.at(clip.times[index])[:3, 3] for index in (20, 89))
     assert np.linalg.norm(ros.pose_in(again)[:3, 3] - end) < 0.03 * np.linalg.norm(end - start)
     assert probe.call("save").message.startswith(f"saved in {tmp_path}/acsfm")
@@ -169,6 +172,34 @@ def test_nodes_may_start_late_and_restart(ros, probe, clip):
     assert_goes_on(range(140, 200))
     assert "continuing the map" in nodes["incremental_sfm"].output()
     assert "dense points" in probe.call("save").message
+
+
+def test_frames_are_shed_and_counted_while_the_sfm_cannot_keep_up(ros, probe, clip):
+    *_, sfm = [probe.start(name, dense=False) for name in ros.FIVE[:4]]
+    probe.listen("pose")
+    camera = ros.Player(probe, clip)
+    camera.play(range(40))
+    sfm.child.send_signal(signal.SIGSTOP)
+    stamps = itertools.count(clip.times[40], 1e-5)
+
+    def has_shed():
+        camera.send_image(clip.images[40], next(stamps))
+        return probe.count("frame_ingest", "dropped_shed") >= 20
+
+    probe.wait(has_shed, "for frames to be shed")
+    assert probe.observed[-1][1] - probe.progress.frame <= 16 and probe.count("frame_ingest", "queue") <= 3
+    sfm.child.send_signal(signal.SIGCONT)
+    probe.wait(lambda: probe.progress.frame > probe.observed[-1][1] - 4, "for the SfM to catch up")
+    probe.said("frame_ingest", "no images")
+    camera.play(range(45, 70))
+    probe.wait(lambda: stamp_of(probe.heard["pose"][-1]) == clip.times[69], "for the newest pose")
+
+
+def test_a_folder_of_photos_as_the_source(probe, data, tmp_path):
+    photos = data / "herzjesu"
+    node = probe.start("all_nodes", source=photos / "images", camera_file=photos / "camera.yaml", dense=False)
+    probe.wait(lambda: "saved" in node.output(), "for the end of the source")
+    assert len(read_tum(tmp_path / "out" / "trajectory.tum")) == 8
 
 
 @pytest.mark.parametrize(

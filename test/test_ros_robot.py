@@ -40,7 +40,8 @@ def test_a_played_bag_gives_metres_tf_and_a_grid(ros, probe, robot, bag, tmp_pat
     last = robot.clip.times[-1]
     probe.wait(lambda: probe.transforms("odom") and stamp_of(probe.transforms("odom")[-1]) > last, "for map→odom")
     corrections = probe.transforms("odom")
-    assert robot.errors_m(corrections).max() < 0.05 < np.linalg.norm(robot.odom_from_base[-1] - robot.start_from_base[-1])
+    drift_m = np.linalg.norm((robot.odom_from_base - robot.start_from_base)[-1, :3, 3])
+    assert robot.errors_m(corrections).max() < 0.05 < drift_m
     assert probe.heard["tf"][0].transforms[0].child_frame_id == "acsfm_camera"  # nothing before the first pose
     assert {link.header.frame_id for message in probe.heard["tf"] for link in message.transforms} == {"map"}
 

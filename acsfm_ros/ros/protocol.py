@@ -87,7 +87,7 @@ class EndOfInput:
 
 @dataclass(frozen=True)
 class Progress:
-    """The newest frame posed, keyframe mapped and keyframe whose pairs are done, by which ingest waits or sheds load."""
+    """The newest frame posed, keyframe mapped and keyframe with its pairs done. Ingest waits or sheds by them."""
 
     frame: int = -1
     keyframe: int = -1

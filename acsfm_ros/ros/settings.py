@@ -24,7 +24,8 @@ class Parameters(Config):
     @property
     def config(self) -> Config:
         values = {entry.name: getattr(self, entry.name) for entry in fields(Config)}
-        return Config(**values | {name: os.path.expanduser(values[name]) for name in ("anchor_database", "anchor_forest")})
+        files = {name: os.path.expanduser(values[name]) for name in ("anchor_database", "anchor_forest")}
+        return Config(**values | files)
 
 
 def ros_home() -> Path:

@@ -19,6 +19,7 @@ class Snapshot:
         self._publisher = node.create_publisher(kind, f"acsfm/{name}", LATCHED)
         self._period_s, self._not_before = period_s, 0.0
         self._shown: object = None
+        self._has_published = False
 
     def refresh(self, version: object, make: Callable[[], Any]) -> None:
         """Publish what `make` gives, unless that is None, if a newer version is wanted and due."""
@@ -31,10 +32,11 @@ class Snapshot:
         start, cpu_s = time.monotonic(), time.thread_time()
         if (message := make()) is not None:
             self._publisher.publish(message)
+            self._has_published = True
         self._shown = version
         self._not_before = start + max(self._period_s, (time.thread_time() - cpu_s) / MOST_SHARE)
 
     def clear(self, empty: Any) -> None:
         """After a reset, so that no late subscriber is shown the old map."""
-        if self._shown is not None:
+        if self._has_published:
             self._publisher.publish(empty)
