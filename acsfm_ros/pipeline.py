@@ -11,7 +11,6 @@ a file repeat exactly. Reading, ingest, dense work and saving depend on no timin
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
@@ -77,8 +76,8 @@ class Pipeline:
     def take_robot(self, odometry: Trajectory | None, base_from_cam: np.ndarray | None) -> None:
         """What a bag holds of scale and level. Odometry that the user gave comes first."""
         self.odometry = self.odometry or odometry
-        if base_from_cam is not None and not self.photos:
-            cast(IncrementalSfm, self._sfm).set_mount(base_from_cam)
+        if base_from_cam is not None:
+            self._sfm.set_mount(base_from_cam)
 
     def add(self, frame: Frame) -> Pose:
         return self._pose(*self._ingest.add(frame), wait=True)

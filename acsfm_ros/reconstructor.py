@@ -196,9 +196,7 @@ class Reconstructor:
         )
 
     def _why_not_metric(self, pipeline: Pipeline) -> str:
-        if pipeline.photos:
-            cause = "photos take their scale only from --poses"
-        elif pipeline.odometry:
+        if pipeline.odometry:
             cause = self._time_fault("odometry", pipeline.odometry) or "the odometry moved too little to give a scale"
         elif self._config.camera_height_m:
             cause = "no floor was found to measure the camera's height from"
