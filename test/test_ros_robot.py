@@ -60,7 +60,7 @@ def test_a_played_bag_gives_metres_tf_and_a_grid(ros, probe, robot, bag, tmp_pat
     fresh = probe.wait(lambda: [link for link in probe.transforms("odom") if stamp_of(link) > last + 1])[0]
     assert np.allclose(ros.pose_in(fresh), ros.pose_in(corrections[-1]), atol=0.01)
     occupied, inside = robot.grid_shares(probe.wait(lambda: probe.heard["map"])[-1])
-    assert occupied > 0.85 and inside < 0.02
+    assert occupied > 0.9 and inside < 0.005
 
     probe.send_transform("map", "odom", np.eye(4))
     probe.said("incremental_sfm", "another node publishes map→odom")
