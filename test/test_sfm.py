@@ -147,8 +147,7 @@ def test_noisy_odometry_in_any_frame_gives_metres(walk, frames):
 
 
 def test_camera_height_gives_metres_and_a_straight_drive_is_level(drive):
-    walk, frames = drive
-    result = run(frames, replace(CONFIG, camera_height_m=0.8))
+    result = run(drive[1], replace(CONFIG, camera_height_m=0.8))
     assert result.model.metric
     np.testing.assert_allclose(result.model.trajectory.world_from_cam[-1, :3, 3], [5, 0, 0], atol=0.15)
 

@@ -16,7 +16,7 @@ from ..geometry.lens import in_front
 from ..geometry.poses import invert
 from ..geometry.rays import FARTHEST_RHO, RHO, marks_of, pose_row, positions, sight, step_pose, weighted_error
 from ..geometry.skyline import row_origins, solve
-from ..jit import F32x2, F64x1, F64x2, F64x3, kernel
+from ..jit import Bool1, F32x2, F64x1, F64x2, F64x3, kernel
 from .map import MEASURED_PX
 
 FEWEST_INLIERS = 10
@@ -47,10 +47,19 @@ def refine_pose(
 ) -> Located | None:
     """The pose nearest to `start`, if it is meaningful. With no iterations the pose is held and only judged."""
     pose, rays, errors = start[None].copy(), np.array(rays, order="C"), np.empty(len(rays))
-    _refine(camera.lens, pose, rays, stiffness, marks_of(pixels), iterations, errors)
-    threshold_px, log10_nfa = adaptive_threshold(errors, area_px2=math.pi * flow_window_px(camera) ** 2, sample_size=3)
+    trusted = _is_measured(rays, stiffness)
+    if np.count_nonzero(trusted) < max(3 * FEWEST_INLIERS, len(rays) / 3):
+        trusted[:] = True
+    _refine(camera.lens, pose, rays, stiffness, marks_of(pixels), trusted, iterations, errors)
+    threshold_px, log10_nfa = adaptive_threshold(
+        errors[trusted], area_px2=math.pi * flow_window_px(camera) ** 2, sample_size=3
+    )
     located = Located(pose[0], rays[:, RHO], errors, threshold_px, log10_nfa)
     return located if log10_nfa < 0 and np.count_nonzero(located.inliers) >= FEWEST_INLIERS else None
+
+
+def _is_measured(rays: np.ndarray, stiffness: np.ndarray) -> np.ndarray:
+    return stiffness * rays[:, RHO] ** 2 > MEASURED_PX**2
 
 
 def is_doubtful(located: Located | None, camera: Camera) -> bool:
@@ -68,7 +77,7 @@ def locate(
     """Refine from `start` and, if that leaves doubt, from an AC resection of the measured points."""
     located = refine_pose(camera, start, rays, stiffness, pixels)
     if is_doubtful(located, camera):
-        measured = stiffness * rays[:, RHO] ** 2 > MEASURED_PX**2
+        measured = _is_measured(rays, stiffness)
         fit = estimate_absolute_pose(
             pixels[measured, :2], positions(rays[measured]), camera, max_iterations=200, hold_focal=True
         )
@@ -79,15 +88,27 @@ def locate(
 
 @kernel
 def _refine(
-    lens: F64x1, pose: F64x3, rays: F64x2, stiffness: F64x1, pixels: F32x2, iterations: int, errors: F64x1
+    lens: F64x1,
+    pose: F64x3,
+    rays: F64x2,
+    stiffness: F64x1,
+    pixels: F32x2,
+    trusted: Bool1,
+    iterations: int,
+    errors: F64x1,
 ) -> None:
-    """Gauss-Newton under Cauchy's loss, whose scale follows the errors' geometric mean down."""
+    """Gauss-Newton under Cauchy's loss, whose scale follows the errors' geometric mean down.
+
+    The trusted points settle the pose and the scale before the others join: something that moves can pass for new
+    points at any depth.
+    """
     count = len(rays)
     known, rows = np.empty(count), np.zeros((3, 7, count))  # per point: u, v and the eliminated depth; J then r
     weights, step, matrix, first = np.empty(count), np.zeros(6), np.empty(36), np.zeros(1, np.int64)
-    origins, settled = row_origins(first), False
+    origins, settled, waiting = row_origins(first), False, 0
     for i in range(count):
-        known[i] = rays[i, RHO]
+        known[i], waiting = rays[i, RHO], waiting + (not trusted[i])
+    judges = max(count - waiting, 1)
     for iteration in range(max(iterations, 2) + 1):
         log_sum = 0.0
         for i in range(count):
@@ -110,14 +131,15 @@ def _refine(
                         give * (ju * row_u[c] + jv * row_v[c]),
                     )
                 rows[0, 6, i], rows[1, 6, i] = du, dv
-            log_sum += math.log(errors[i] + 0.1)
+            log_sum += trusted[i] * math.log(errors[i] + 0.1)
         if iterations == 0:
             continue
-        if settled or iteration == iterations:
+        if (settled and not waiting) or iteration == iterations:
             break
-        scale = 2 * math.exp(log_sum / max(count, 1))
+        waiting *= not settled
+        scale = 2 * math.exp(log_sum / judges)
         for i in range(count):
-            weights[i] = (errors[i] < BEHIND_PX) / (1 + (errors[i] / scale) ** 2)
+            weights[i] = (errors[i] < BEHIND_PX and (trusted[i] or not waiting)) / (1 + (errors[i] / scale) ** 2)
         for r in range(7):
             for c in range(min(r + 1, 6)):
                 total = 0.0

@@ -42,6 +42,8 @@ def find_tie(world: Map, pair: TwoView, images: dict[int, Packed]) -> Tie | None
     if held is None or moved is None or moved < world.frozen or pair.outcome == Outcome.NONE_YET:
         return None
     same_map = world.keyframes["map"][held] == world.keyframes["map"][moved]
+    if not world.keyframes["started"][[held, moved]].any():
+        return None
     if same_map and world.shared_with(moved)[max(held - 2, 0) : held + 3].max() >= FEWEST_SHARED:
         return None
     matches = pair.matches[world.seen[held, pair.matches[:, 0]] >= 0]

@@ -83,7 +83,8 @@ class Mapper:
         entry["unit"], entry["distance"], entry["threshold_px"], entry["turned"] = 1, 1, 0, False
 
     def _accept(self, row: int, slots: np.ndarray, located: Located, triangulate: bool) -> None:
-        world, inliers = self.world, located.errors_px <= PATIENCE * located.threshold_px
+        world = self.world
+        inliers = located.errors_px <= PATIENCE * located.threshold_px
         world.poses[row], world.keyframes["threshold_px"][row] = located.world_from_cam, located.threshold_px
         if triangulate:
             points = world.seen[row, slots]

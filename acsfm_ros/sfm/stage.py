@@ -57,8 +57,7 @@ class IncrementalSfm:
         if tie is None:
             return None
         same_map = world.keyframes["map"][tie.held] == world.keyframes["map"][tie.moved]
-        if same_map and not world.keyframes["started"][tie.held]:
-            return None
+
         rows = (close_loop if same_map else merge_maps)(world, tie, self._mapper.images.get(pair.second))
         self._loops, self._corrections = self._loops + 1, self._corrections + 1
         return self._publish(rows)
@@ -78,8 +77,9 @@ class IncrementalSfm:
         if len(rows) and self._frames.track_ids:
             if self._given is None:
                 self._alignment.scale.measure(rows)
-                for _ in range(1 if world.camera_of(rows[-1]).calibrated else 3):  # each moves the lens's prior on
-                    calibrate(world, rows[rows >= world.frozen], 8, strictness=FINAL_STRICTNESS)
+                for _ in range(0 if world.camera_of(rows[-1]).calibrated else 2):  # each moves the lens's prior on
+                    calibrate(world, rows[rows >= world.frozen], 20)
+                calibrate(world, rows[rows >= world.frozen], 8, strictness=FINAL_STRICTNESS)
                 for row in rows:
                     self._frames.pose_again(world, row)
                 self._alignment.apply(rows, final=True)
