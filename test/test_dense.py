@@ -190,7 +190,7 @@ def test_culled_and_kept_depth_follow_a_change_of_scale(shoot, with_sightings):
     for model in mapper.snapshot(), mapper.finish(update):
         assert len(model.points) > 0.9 * len(before.points)
         assert_on_surface(SCENE, transform(np.linalg.inv(world), model.points), 0.01, 0.06)
-        assert_on_surface(SCENE, transform(np.linalg.inv(world), model.vertices), 0.01, 0.06)
+        assert_on_surface(SCENE, transform(np.linalg.inv(world), model.vertices), 0.01, 0.1)  # A coarse voxel.
 
 
 @pytest.mark.parametrize("same_map", [True, False], ids=["loop", "merge"])

@@ -15,7 +15,7 @@ TOLERANCE, BEND_TOLERANCE = 0.012, 0.04
 BEND_STRIDE, BEND_SIGMA = 4, 4.0
 LEAST_SUPPORT, AMPLE_SUPPORT = 0.1, 0.3
 """Sums of the neighbours' confidence: to keep a depth at all, and to keep half of its own."""
-DOUBT = 2.0
+DOUBT = 1.3
 """What a neighbour that sees through a depth counts for, against one that confirms it."""
 
 

@@ -11,19 +11,19 @@ from .cloud import Cloud, Points
 from .mesh import NO_MESH, Volume
 from .views import View
 
-ORIGIN_WEIGHT = np.array([1, 0.25, 0.25], np.float32)
+ORIGIN_WEIGHT = np.array([1, 0.6, 1], np.float32)
 """By `Origin`: what a pixel's confidence counts for."""
-CELL_PX = 1.8
+CELL_PX = 1.4
 """The side of a cell of the cloud, in pixels at the typical depth."""
-VOXEL_CELLS = 1.4
+VOXEL_CELLS = 1.8
 """The side of a voxel of the mesh."""
-LEAST_WEIGHT = 0.5
+LEAST_WEIGHT = 0.9
 """Of the pixels in a cell, for it to give a point."""
 FEW_VIEWS = 20
 """With fewer maps than this, one of them is enough for a piece of the mesh."""
 PREVIEW_CELLS = 300_000
 """A preview with more cells than this starts again, coarser."""
-PREVIEW_STRIDE = 2
+PREVIEW_STRIDE, PREVIEW_COARSENESS = 2, 2.6
 
 
 def empty_model() -> DenseModel:
@@ -56,7 +56,8 @@ class Preview:
     """A coarse model of bounded size. It takes in only new maps, until the old ones have moved."""
 
     def __init__(self, checked: Callable[[View], DepthMap]) -> None:
-        self._checked, self._coarseness = checked, 2.0
+        self._checked, self._coarseness = checked, PREVIEW_COARSENESS
+        self._volume: Volume | None = None
         self._start(1, np.zeros(3))
 
     def model(self, views: list[View], mesh: bool) -> DenseModel:
@@ -80,12 +81,12 @@ class Preview:
                 self._volume.add(depth_map, _weight(depth_map))
                 self._meshed.add(view.id)
         return DenseModel(
-            *self._cloud.points(LEAST_WEIGHT), *(self._volume.mesh(1) if mesh and self._volume else NO_MESH)
+            *self._cloud.points(LEAST_WEIGHT / 2), *(self._volume.mesh(1) if mesh and self._volume else NO_MESH)
         )
 
     def _start(self, cell: float, origin: np.ndarray) -> None:
         self._cloud = Cloud(cell, origin)
-        self._volume: Volume | None = None
+        self._volume = None
         self._places: dict[int, np.ndarray] = {}
         self._meshed: set[int] = set()
 

@@ -1,5 +1,6 @@
 """The dense stage: stereo per keyframe, agreement between keyframes, shape anchors, fusion."""
 
+import importlib
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TYPE_CHECKING
@@ -76,6 +77,7 @@ class DenseMapper:
         if not (views := self._atlas.measured(self._active_map)):
             return empty_model()
         with ThreadPoolExecutor(THREADS) as pool:
+            pool.submit(importlib.import_module, "open3d")  # It takes a second, which the kernels can overlap.
             self._final = self._reconcile(views, pool)
             return fuse(self._final, cell_size(views), pool)
 
