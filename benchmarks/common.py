@@ -33,7 +33,7 @@ def reconstruct(source, run, *options):
 
 def peer(name, sequence):
     """Run a peer. Gives its timing and score, or None if it built no map."""
-    run = RUNS / f"{name}-{sequence}"
+    run = RUNS / f"{name}-{Path(sequence).name}"
     if subprocess.run([sys.executable, TOOLS / "peers.py", name, DATA / sequence, run], capture_output=True).returncode:
         return None
     timing = json.loads((run / "timing.json").read_text())

@@ -1,5 +1,6 @@
 """Write frames as the videos and bags that users bring."""
 
+import itertools
 import struct
 from fractions import Fraction
 
@@ -20,14 +21,15 @@ def write_video(path, images, times, codec="libx264", pixels="yuv420p", clockwis
         options = {"crf": str(crf), "preset": "ultrafast", "g": "30"} if codec.startswith("libx") else {}
         options |= {"x265-params": "log-level=none"} if codec == "libx265" else {}
         stream = container.add_stream(codec, rate=30, options=options)
-        stream.height, stream.width = np.rot90(images[0], clockwise_deg // 90).shape[:2]
+        first = next(images := iter(images))
+        stream.height, stream.width = np.rot90(first, clockwise_deg // 90).shape[:2]
         stream.pix_fmt, stream.codec_context.time_base = pixels, Fraction(1, TICKS_PER_S)
         if sound_s:
             sound = container.add_stream("aac", rate=8000, layout="mono")
             silence = av.AudioFrame.from_ndarray(np.zeros((1, int(8000 * sound_s)), np.float32), "fltp", "mono")
             silence.sample_rate, silence.pts = 8000, 0
             container.mux(sound.encode(silence) + sound.encode(None))
-        for image, time in zip(images, times):
+        for image, time in zip(itertools.chain([first], images), times):
             frame = av.VideoFrame.from_ndarray(np.rot90(image, clockwise_deg // 90).copy(), "bgr24")
             frame.pts, frame.time_base = round(time * TICKS_PER_S), Fraction(1, TICKS_PER_S)
             container.mux(stream.encode(frame))
