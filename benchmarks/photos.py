@@ -48,13 +48,13 @@ def peers(names=("openmvg",)):
             "",
             round(ours["peak_mb"]),
         ]
-        rows.append([name, "acsfm", *figures])
+        rows.append([name, "acsfm", *figures, sum(ours["stage_s"].values())])
         for other in names:
             if theirs := peer(other, name):
-                times = [theirs["wall_s"], theirs["wall_s"] / ours["processing_s"], theirs["peak_mb"]]
+                times = [theirs["wall_s"], theirs["wall_s"] / ours["processing_s"], theirs["peak_mb"], theirs["cpu_s"]]
                 rows.append([name, other, theirs["posed"], 1e3 * theirs["ate_m"], "", *times])
     header = ["set", "system", "posed", "ATE mm", "target mm", "s", "our speed (target 2, aim 4)", "MB (target 1000)"]
-    print_table("Calibrated photo sets", header, rows)
+    print_table("Calibrated photo sets", [*header, "CPU s"], rows)
 
 
 def uncalibrated():
@@ -114,7 +114,9 @@ def scale():
         ate_m = np.sqrt(((transform(fit_similarity(centres, truth), centres) - truth) ** 2).sum(axis=1).mean())
         seconds = ours["processing_s"]
         ratio = seconds / (rows[0][3] if rows else seconds)
-        rows.append([count, ours["posed"], 1e3 * ate_m, seconds, ratio, ours["cpu_s"], round(ours["peak_mb"])])
+        rows.append(
+            [count, ours["posed"], 1e3 * ate_m, seconds, ratio, sum(ours["stage_s"].values()), round(ours["peak_mb"])]
+        )
     header = ["photos", "posed", "ATE mm", "s", "ratio (target 15)", "CPU s", "MB"]
     print_table("Rendered rooms, in random order", header, rows)
 

@@ -179,6 +179,21 @@ def test_a_stored_map_takes_more_photos(walk, keyframes, localize):
     assert after.world_from_cam[:6] == pytest.approx(before.world_from_cam, abs=0.02)
 
 
+def test_later_photos_bridge_two_maps():
+    wall = Wall(length=20)
+    keyframes = [wall.view(i, x) for i, x in enumerate([0, 1, 2, 3, 14, 15, 16, 5, 7, 9, 11, 12.5])]
+    first, _ = mapped(keyframes[:7])
+    model = mapped(keyframes, state=first.state())[0].model()
+    assert (first.model().maps, model.maps, len(model.keyframes)) == (2, 1, 12)
+    assert error_m(model, list(wall.poses.values())) < 0.05
+
+
+def test_given_poses_need_no_features():
+    poses = Trajectory(np.arange(2.0), pose_from(np.tile(np.eye(3), (2, 1, 1)), np.eye(3)[:2]))
+    model = mapped(ingested([(np.zeros((48, 64), np.uint8), None)] * 2), poses=poses)[0].model()
+    assert np.array_equal(model.trajectory.world_from_cam, poses.world_from_cam) and not len(model.points)
+
+
 def test_a_drifted_ring_is_closed():
     """Photos round a courtyard, with a focal length 2% off: the ends of the ring miss each other."""
     wall, count, keyframes = Wall(density=250), 60, []

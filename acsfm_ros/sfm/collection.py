@@ -12,7 +12,7 @@ from ..geometry.poses import Trajectory, invert
 from ..geometry.rays import positions
 from ..records import SIGHTING, Keyframe, MapUpdate, Outcome, Pose, SparseModel, State, Tracks, TwoView
 from .photo_frame import level_from_world, metres_per_unit
-from .photo_growth import build_maps, map_at_given_poses, resect, sharpen
+from .photo_growth import build_maps, dissolve, map_at_given_poses, resect, sharpen
 from .photo_map import NO_POINT, PAIR, VIEW, PhotoMap
 from .photo_polish import compress
 
@@ -149,6 +149,9 @@ class PhotoSfm:
 
     def _build(self) -> None:
         photos = self._photos
+        if self._jpegs:  # new photos may bridge the lesser maps to the largest
+            for map_id in set(photos.views["map"].tolist()) - {-1, self._largest(), *self._metric_maps}:
+                dissolve(photos, map_id)
         if self._given is not None:
             found = {view: self._given.at(photos.views["time"][view]) for view in photos.members(-1).tolist()}
             if given := {view: pose for view, pose in found.items() if pose is not None}:

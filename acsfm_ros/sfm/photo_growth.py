@@ -53,7 +53,7 @@ def map_at_given_poses(photos: PhotoMap, world_from_cam: dict[int, np.ndarray]) 
     views, maps = np.array(list(world_from_cam)), photos.views["map"]
     if not all(photos.camera(view).calibrated for view in views):
         for map_id in build_maps(photos):  # only for the lenses that it finds
-            _dissolve(photos, map_id)
+            dissolve(photos, map_id)
     map_id = int(maps[photos.views["given"]].max() if photos.views["given"].any() else maps.max() + 1)
     maps[views], photos.views["given"][views] = map_id, True
     photos.world_from_cam[views] = list(world_from_cam.values())
@@ -78,10 +78,11 @@ def _seeds(photos: PhotoMap, pair: int, map_id: int) -> Iterator[None]:
         photos.adjust(views, np.ones(2, bool), GLOBAL_ITERATIONS)
         if len(photos.observations(views[:1])[0]) >= LEAST_SEED_POINTS:
             yield
-        _dissolve(photos, map_id)
+        dissolve(photos, map_id)
 
 
-def _dissolve(photos: PhotoMap, map_id: int) -> None:
+def dissolve(photos: PhotoMap, map_id: int) -> None:
+    """Forget a map's poses and points. Its pairs remain."""
     views = photos.members(map_id)
     photos.release(photos.observations(views)[0])
     photos.views["map"][views] = -1
