@@ -1,0 +1,38 @@
+"""Imports point one way."""
+
+import ast
+import importlib.util
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1] / "acsfm_ros"
+STAGES = {"ingest", "pairs", "twoview", "sfm", "dense"}
+HOSTS = {"ros", "pipeline", "reconstructor", "commands", "cli"}
+FORBIDDEN = {stage: STAGES - {stage} | HOSTS | {"io", "synthetic"} for stage in STAGES} | {
+    "geometry": STAGES | HOSTS | {"acransac", "records", "io"},
+    "acransac": STAGES | HOSTS | {"records", "io"},
+    "records": STAGES | HOSTS | {"io"},
+    "io": HOSTS,
+}
+ALLOWED = {("geometry/camera.py", "io")}  # Camera.from_file is public
+
+
+def imports(file):
+    package = ".".join(file.relative_to(PACKAGE.parent).parent.parts)
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from ([*module.split("."), alias.name] for alias in node.names)
+
+
+def test_layers():
+    wrong = set()
+    for file in PACKAGE.rglob("*.py"):
+        name = file.relative_to(PACKAGE)
+        for top, part, *_ in ([*path, ""] for path in imports(file)):
+            if top == "rclpy" and name.parts[0] != "ros":
+                wrong.add((str(name), top))
+            if top == "acsfm_ros" and part in FORBIDDEN.get(name.parts[0], ()):
+                wrong.add((str(name), part))
+    assert wrong == ALLOWED
