@@ -85,7 +85,7 @@ class ImageDecoder:
         odd = layout in ("uyvy", "yuyv", "nv21", "nv12") and (width % 2 or (channels == 1 and message.height % 2))
         if step < row or len(data) < step * (height - 1) + row or odd:
             return None
-        rows = np.lib.stride_tricks.as_strided(data, (height, row), (step, 1)).copy().view(dtype)
+        rows = np.ascontiguousarray(np.lib.stride_tricks.as_strided(data, (height, row), (step, 1))).view(dtype)
         return _picture(self._eight_bit(rows if channels == 1 else rows.reshape(height, width, -1)), layout)
 
     def _eight_bit(self, image: np.ndarray) -> np.ndarray:
@@ -128,6 +128,7 @@ def _parse_encoding(encoding: str, big_endian: bool) -> tuple[str, np.dtype]:
 
 
 def _picture(image: np.ndarray, layout: str) -> Picture:
+    """`image` may lie in a message's read-only buffer. Only what is asked for is copied out of it."""
     _, to_grey, to_bgr = _LAYOUTS[layout]
-    grey = image if to_grey is None else cv2.cvtColor(image, to_grey)
-    return Picture(grey, lambda: image if to_bgr is None else cv2.cvtColor(image, to_bgr))
+    grey = image.copy() if to_grey is None else cv2.cvtColor(image, to_grey)
+    return Picture(grey, lambda: image.copy() if to_bgr is None else cv2.cvtColor(image, to_bgr))
