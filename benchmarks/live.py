@@ -66,6 +66,9 @@ class Live:
         arrivals = dict(reversed(list(zip(numbers, self.probe.arrived[name]))))
         return np.array([at - self.sent[number] for number, at in arrivals.items() if number >= first])
 
+    def shed(self):
+        return self.probe.count("frame_ingest", "dropped_shed") + self.probe.count("frame_ingest", "dropped_missed")
+
     def memory_mb(self):
         return sum(node.memory_mb() for node in self.nodes)
 
@@ -131,7 +134,7 @@ def full_hd():
     with live("1080p", [cv2.resize(image[60:420], camera.size) for image in images], camera) as run:
         posed, latencies = run.play(360)
         time.sleep(1)
-        tracked = 1 - run.probe.count("frame_ingest", "dropped_shed") / 360
+        tracked = 1 - run.shed() / 360
     yield "1080p bgr8 topic at 30 Hz: frames not shed", tracked, "real time"
     yield "  frames posed", posed, NO_TARGET
     yield "  image to pose, 95th percentile, ms", p95(latencies), NO_TARGET
@@ -141,16 +144,17 @@ def overload():
     with live("overload", *load(300)) as run:
         probe = run.probe
         run.play(150)
-        before_mb, start = run.memory_mb(), len(run.sent)
+        time.sleep(1)
+        before_mb, start, shed_before = run.memory_mb(), probe.count("frame_ingest", "tracked"), run.shed()
         run.play(4000, rate_hz=500)
         time.sleep(1)
         offered_hz, flooded_mb = run.rate_hz, run.memory_mb()
-        tracked, shed = (probe.count("frame_ingest", key) for key in ("tracked", "dropped_shed"))
+        tracked, shed = probe.count("frame_ingest", "tracked"), run.shed() - shed_before
         taken = (tracked - start) / 4000
         run.play(90)
         posed, latencies = run.play(150)
         yield f"Overload at {offered_hz:.0f} Hz: offered / taken", 1 / taken, ">= 3"
-        yield "  frames neither tracked nor counted as shed", 1 - taken - shed / 4000, "0"
+        yield "  frames neither tracked nor counted as shed", int(4000 - (tracked - start) - shed), "0"
         yield "  longest queue", run.longest_queue(), "bounded"
         yield "  memory before, after, MB", f"{before_mb:.0f}, {flooded_mb:.0f}", "bounded"
         yield "  3 s later at 30 Hz: frames posed", posed, "recovers"
@@ -171,9 +175,8 @@ def robot():
             probe.start(name)
         probe.listen("tf", "map")
         run.play(probe, run.write(path / "bag"))
-        time.sleep(3)
         errors_m = run.errors_m(probe.wait(lambda: probe.transforms("odom")))
-        occupied, inside = run.grid_shares(probe.wait(lambda: probe.heard["map"])[-1])
+        occupied, inside = run.grid_shares(run.last_grid(probe))
     drift_m = np.linalg.norm((run.odom_from_base - run.start_from_base)[:, :3, 3], axis=1).max()
     yield "Robot bag: worst position by map→odom, cm", 100 * errors_m.max(), "<= 5"
     yield "  by odometry alone, cm", 100 * drift_m, NO_TARGET
@@ -201,7 +204,7 @@ def soak():
             figures = f"{posed:.3f}, {p95(latencies):.1f}, {keyframes:.0f}, {run.memory_mb():.0f}"
             yield f"Minute {minute}: posed, 95th percentile ms, keyframes, MB", figures, "bounded"
         yield "  longest queue", run.longest_queue(), "bounded"
-        yield "  frames shed", run.probe.count("frame_ingest", "dropped_shed"), NO_TARGET
+        yield "  frames shed", run.shed(), NO_TARGET
 
 
 if __name__ == "__main__":

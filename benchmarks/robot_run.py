@@ -66,6 +66,11 @@ class RobotRun:
                 if kinds[topic] is CompressedImage:
                     player.wait_until_posed(header(next(times)))
 
+    def last_grid(self, probe):
+        """The first published grid that includes the run's last second."""
+        since = self.clip.times[-RATE_HZ]
+        return probe.wait(lambda: [grid for grid in probe.heard["map"] if stamp_of(grid) >= since], "for the grid")[0]
+
     def errors_m(self, corrections, tolerance_s=0.2):
         """How far from the truth each map→odom, composed with the odometry of its time, puts the robot."""
         frames = [np.abs(self.clip.times - stamp_of(link) + tolerance_s).argmin() for link in corrections]
@@ -86,7 +91,7 @@ class RobotRun:
     def _seen_walls(self):
         camera, points = self.walk.camera, []
         rays = camera.bearings(np.mgrid[: camera.width : 4, : camera.height : 4].T.reshape(-1, 2))
-        for frame in range(0, FRAMES - 10, 5):
+        for frame in range(0, FRAMES - RATE_HZ, 5):
             local = rays / rays[:, 2:] * self.walk.depth(frame)[::4, ::4].reshape(-1, 1)
             points.append(transform(self.walk.world_from_cam[frame], local))
         points = np.concatenate(points)

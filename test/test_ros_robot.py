@@ -45,6 +45,9 @@ def test_a_played_bag_gives_metres_tf_and_a_grid(ros, probe, robot, bag, tmp_pat
     assert probe.heard["tf"][0].transforms[0].child_frame_id == "acsfm_camera"  # nothing before the first pose
     assert {link.header.frame_id for message in probe.heard["tf"] for link in message.transforms} == {"map"}
 
+    occupied, inside = robot.grid_shares(robot.last_grid(probe))
+    assert occupied > 0.9 and inside < 0.005
+
     depth = probe.wait(lambda: probe.heard["depth"])[-1]
     true = robot.walk.depth(robot.clip.times.tolist().index(stamp_of(depth)))
     info = probe.wait(lambda: [info for info in probe.heard["camera_info"] if info.header == depth.header])[0]
@@ -59,8 +62,6 @@ def test_a_played_bag_gives_metres_tf_and_a_grid(ros, probe, robot, bag, tmp_pat
     assert probe.call("save").success and (tmp_path / "out" / "map.yaml").is_file()
     fresh = probe.wait(lambda: [link for link in probe.transforms("odom") if stamp_of(link) > last + 1])[0]
     assert np.allclose(ros.pose_in(fresh), ros.pose_in(corrections[-1]), atol=0.01)
-    occupied, inside = robot.grid_shares(probe.wait(lambda: probe.heard["map"])[-1])
-    assert occupied > 0.9 and inside < 0.005
 
     probe.send_transform("map", "odom", np.eye(4))
     probe.said("incremental_sfm", "another node publishes map→odom")

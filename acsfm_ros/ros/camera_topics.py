@@ -7,6 +7,7 @@ from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.subscription import Subscription
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
 from ..geometry.camera import Camera
@@ -26,6 +27,9 @@ class MatchedSubscription:
     def __init__(self, node: Node, topics: list[str], callback: Callable[[Any], None], latched: bool = False) -> None:
         self.topic, self.advertised = topics[0], False
         self._node, self._topics, self._callback, self._latched = node, topics, callback, latched
+        self.missed = 0
+        """Messages lost on the way or overwritten before they were taken. Humble's rclpy cannot tell."""
+        self._newest: int | None = None
         self._subscription: Any = None
         self._choice: tuple[Any, ...] | None = None
 
@@ -39,7 +43,7 @@ class MatchedSubscription:
     def close(self) -> None:
         if self._subscription:
             self._node.destroy_subscription(self._subscription)
-        self._subscription = self._choice = None
+        self._subscription = self._choice = self._newest = None
 
     def _subscribe(self, topic: str, kind: type, offers: list[QoSProfile]) -> None:
         reliable = all(qos.reliability == ReliabilityPolicy.RELIABLE for qos in offers)
@@ -51,8 +55,17 @@ class MatchedSubscription:
                 reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
                 durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
             )
-            self._subscription = self._node.create_subscription(kind, topic, self._callback, qos)
+            can_count = hasattr(Subscription, "CallbackType") and len(offers) == 1
+            callback: Any = self._count if can_count else self._callback
+            self._subscription = self._node.create_subscription(kind, topic, callback, qos)
             self.topic, self._choice = topic, choice
+
+    def _count(self, message: Any, info: dict[str, Any]) -> None:
+        number = info.get("publication_sequence_number")
+        if number and self._newest:
+            self.missed += max(number - self._newest - 1, 0)
+        self._newest = number
+        self._callback(message)
 
 
 class CameraTopics:

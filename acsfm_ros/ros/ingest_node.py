@@ -149,6 +149,8 @@ class IngestNode(ClientNode):
 
     def values(self) -> dict[str, object]:
         dropped = dict(self._dropped) | dict(self._source.dropped if self._source else {})
+        if self._topics:
+            dropped["missed"] = self._topics.images.missed
         return {
             "received": self._received,
             "tracked": self._sent,
