@@ -146,7 +146,7 @@ def kills(folder):
                 lost_s.append(float(posed[-1]) - saved.times[-1])
             except InputError as error:
                 print(error)
-        rows.append([number.name, count, opened, round(np.median(lost_s), 2), round(max(lost_s), 2)])
+        rows.append([number.name, count, opened, *np.abs(np.round([np.median(lost_s), max(lost_s)], 2))])
     print_table(
         "Signals at random moments of kitchen",
         ["Signal", "Runs", "Maps that open", "Median loss, s", "Worst (≤ 5)"],
