@@ -156,7 +156,7 @@ def _adjust(
                 trial += LENS_STIFFNESS[c] * offset * offset
         for i in range(len(spans)):
             trial += spans[i, 3] * (span_of(poses, np.int64(spans[i, 0]), np.int64(spans[i, 1]))[0] - spans[i, 2]) ** 2
-        better = trial <= cost
+        better = iteration == 0 or trial <= cost
         if iteration > iterations or (better and (iteration == iterations or cost - trial < CONVERGED * trial)):
             break
         for k in range(3):

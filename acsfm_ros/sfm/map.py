@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..geometry.camera import COEFFICIENTS, Camera
-from ..geometry.lens import LENS_SIZE
+from ..geometry.lens import FX, K1, LENS_SIZE
 from ..geometry.patches import AREA
 from ..geometry.poses import move_cameras, scale_of
 from ..geometry.rays import RHO, move_rays
@@ -209,7 +209,8 @@ class Map:
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self.nominal = set(state["cameras"]["id"][state["cameras"]["nominal"]].tolist())
         for key, size, model, calibrated, _, lens in state["cameras"].tolist():
-            self.cameras[key] = Camera(*size, *lens[1:5], list(COEFFICIENTS)[model], tuple(lens[5:]), calibrated)
+            (width, height), (fx, fy, cx, cy), name = size, lens[FX:K1], list(COEFFICIENTS)[model]
+            self.cameras[key] = Camera(width, height, fx, fy, cx, cy, name, tuple(lens[K1:]), calibrated)
         more = (0, max(self.seen.shape[1] - state["seen"].shape[1], 0))
         self._seen = np.pad(state["seen"], ((0, 0), more), constant_values=-1)
         self._pixels = np.pad(state["pixels"], ((0, 0), more, (0, 0)))

@@ -31,8 +31,8 @@ class _Problem:
         self.free[rows[rows >= world.frozen]] = move
         if len(self.seen.rows) and self.free[self.seen.rows].all():
             self.free[self.seen.rows.min()] = False
-        thresholds_px = world.keyframes["threshold_px"]
-        self.thresholds_px = np.maximum(thresholds_px, np.sort(thresholds_px[rows])[len(rows) // 2])
+        thresholds_px = world.keyframes["threshold_px"]  # 0 for a map's first keyframe, which nothing located
+        self.thresholds_px = np.maximum(thresholds_px, np.sort(thresholds_px[rows])[len(rows) // 2] or 1.0)
 
     def solve(
         self, iterations: int, lenses: Collection[int] = (), free_focals: bool = True, strictness: float = 1
