@@ -97,7 +97,7 @@ def stream():
         probe.call("save")
         table = np.loadtxt(trajectory := probe.folder / "out" / "trajectory.tum")
         table[:, 0] -= run.start
-        np.savetxt(trajectory, table)
+        np.savetxt(trajectory, table, "%.9f")
         figures = score(SEQUENCE, trajectory.parent)
     with live("stream-sparse", images, camera, dense=False) as run:
         alone = run.play(400)[1]

@@ -3,6 +3,7 @@
 import itertools
 import json
 import signal
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -148,7 +149,7 @@ def test_nodes_may_start_late_and_restart(ros, probe, clip):
     probe.listen("pose", "path", "dense_cloud")
     camera = ros.Player(probe, clip)
     camera.play(range(80))
-    probe.start("dense_mapper")
+    dense = probe.start("dense_mapper")
     probe.wait(lambda: probe.heard["dense_cloud"] and probe.heard["dense_cloud"][-1].width, "for it to catch up")
 
     def restart(name, witness):
@@ -171,6 +172,12 @@ def test_nodes_may_start_late_and_restart(ros, probe, clip):
     restart("incremental_sfm", "frame_ingest")
     assert_goes_on(range(140, 200))
     assert "continuing the map" in nodes["incremental_sfm"].output()
+
+    # Fusing a large map silences the dense node for seconds. A save must wait for it.
+    probe.wait(lambda: "dense_mapper" not in probe.diagnostics["incremental_sfm"]["message"])
+    dense.child.send_signal(signal.SIGSTOP)
+    probe.said("incremental_sfm", "dense_mapper has stopped")
+    threading.Timer(2, dense.child.send_signal, [signal.SIGCONT]).start()
     assert "dense points" in probe.call("save").message
 
 

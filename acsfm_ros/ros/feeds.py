@@ -32,6 +32,13 @@ class Peer:
     def is_alive(self) -> bool:
         return time.monotonic() - self.heard < SILENT_S
 
+    @property
+    def is_connected(self) -> bool:
+        """DDS's own threads keep a node connected while a long call holds its GIL, and notice its death after 20 s."""
+        with contextlib.suppress(InvalidHandle):
+            return bool(self.feed and self.feed.get_subscription_count())
+        return False
+
 
 class Feeds:
     def __init__(self, node: StageNode) -> None:
@@ -49,9 +56,10 @@ class Feeds:
             self._peers[hello.worker] = Peer(epoch, hello, feed)
             self._seen_roles.add(hello.role)
 
-    def alive(self, role: str) -> list[Peer]:
-        """The one heard last comes first."""
-        peers = [peer for peer in list(self._peers.values()) if peer.hello.role == role and peer.is_alive]
+    def alive(self, role: str, patient: bool = False) -> list[Peer]:
+        """The one heard last comes first. With `patient`, those that are silent but still connected count too."""
+        peers = [peer for peer in list(self._peers.values()) if peer.hello.role == role]
+        peers = [peer for peer in peers if peer.is_alive or (patient and peer.is_connected)]
         return sorted(peers, key=lambda peer: -peer.heard)
 
     def paired_until(self, epoch: str) -> Cursor | None:
@@ -66,7 +74,7 @@ class Feeds:
 
     def forget_silent(self) -> None:
         for worker, peer in list(self._peers.items()):
-            if time.monotonic() - peer.heard > FORGET_S:
+            if time.monotonic() - peer.heard > FORGET_S and not peer.is_connected:
                 del self._peers[worker]
                 if peer.feed:
                     self._node.destroy_publisher(peer.feed)

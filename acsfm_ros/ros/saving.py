@@ -52,7 +52,7 @@ class Saver:
 
     def _surface(self, mapping: Mapping, update: MapUpdate) -> Exported | None:
         self._number, asked, newest = self._number + 1, None, max(update.keyframes.tolist())
-        while peers := self._feeds.alive(DENSE):
+        while peers := self._feeds.alive(DENSE, patient=True):
             if (exported := self.exported) and exported.number == self._number:
                 self.exported = None
                 return exported

@@ -82,7 +82,8 @@ class SfmNode(StageNode):
 
     def status(self) -> Status:
         needed = (INGEST, SCHEDULER, ESTIMATOR, DENSE) if self.settings.dense else (INGEST, SCHEDULER, ESTIMATOR)
-        absent = [role for role in needed if not self._feeds.alive(role)]
+        is_fusing = bool(self._clerk.backlog)  # for a save, which silences the dense node for a while
+        absent = [role for role in needed if not self._feeds.alive(role, patient=is_fusing and role == DENSE)]
         errors = [f"{role} has stopped or cannot be reached" for role in absent if self._feeds.has_seen(role)]
         errors += [self._mapping.file.fault] if self._mapping and self._mapping.file.fault else []
         never = [role for role in absent if not self._feeds.has_seen(role) and self.age_s > STARTING_S]
