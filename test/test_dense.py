@@ -164,6 +164,14 @@ def test_nothing_in_the_sky(sky):
     assert model.points[:, 2].max() < 1.12 and model.vertices[:, 2].max() < 1.12
 
 
+def test_a_burnt_in_clock_leaves_no_surface_of_its_own():
+    def stamp(index, image):
+        return cv2.putText(image.copy(), f"12:00:0{index}", (20, 170), cv2.FONT_HERSHEY_SIMPLEX, 1, (255,) * 3, 2)
+
+    points = Shoot(SCENE, sideways(), develop=stamp).run()[1].points
+    assert (np.abs(distance_to_surface(SCENE, points)) > 0.1).mean() < 0.002
+
+
 def test_blank_images_give_nothing():
     model = Shoot(SCENE, sideways(5), develop=lambda index, image: 0 * image + index % 2 * 255).run()[1]
     assert not len(model.points) and not len(model.vertices)

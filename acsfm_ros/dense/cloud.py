@@ -17,7 +17,7 @@ PLACE, COLOUR, FACING, WEIGHTS, COLUMNS = 0, 3, 6, 9, 12
 """Where a cell's weighted sums start: its point, colour, the way to the cameras, and the weight of each `Origin`."""
 REACH = 2
 """Cells on each side that the local plane is fitted to."""
-FAINT, SUPPORTED = 0.3, 8.0
+FAINT, SUPPORTED = 0.3, 4.0
 """Times the least weight of a point: what a cell needs to shape a plane, and what a point's plane needs in all."""
 FARTHEST_CELLS = 1.5
 """From a point to its plane."""
