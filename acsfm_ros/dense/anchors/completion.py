@@ -109,7 +109,7 @@ class ShapeAnchors:
         result = stereo = study.stereo
         evidence, segments = study.evidence, study.segments
         planes = plane_surface(stereo, study.guided, segments, layout, study.map_from_cam)
-        solid = enlarge(~sky(segments, evidence)[segments.labels], stereo.camera.size)
+        solid = ~sky(segments, evidence, stereo.image)
         if planes and self.last_step >= Step.OCCLUSION:
             solid &= ~enlarge(openings(segments, evidence, planes), stereo.camera.size)
         for origin, surface in [(Origin.ANCHOR, anchor_surface(stereo, *study.anchors)), (Origin.PLANE, planes)]:

@@ -9,7 +9,7 @@ from ...records import DepthMap
 from ..agreement import count_votes
 from .evidence import LEAST_WEIGHT, Evidence
 from .filling import BLANK_BELOW, PLANE_TOLERANCE, Surface, enlarge
-from .segments import Segments
+from .segments import SKY_WHITE, Segments
 
 WITNESSES, WITNESS_STRIDE = 8, 3
 LEAST_OBJECTION = 0.3
@@ -46,7 +46,9 @@ def openings(segments: Segments, evidence: Evidence, planes: Surface) -> np.ndar
     return cv2.dilate(wide, across).view(bool)
 
 
-def sky(segments: Segments, evidence: Evidence) -> np.ndarray:
-    """(s,): segments that have the sky's colour and little stereo."""
+def sky(segments: Segments, evidence: Evidence, image: np.ndarray) -> np.ndarray:
+    """Of a BGR image's size: segments that have the sky's colour and little stereo, and all that is blown out."""
     support, area = segments.sums(np.array([(evidence.weight / evidence.trust).ravel(), np.ones(evidence.weight.size)]))
-    return segments.could_be_sky() & (support < SKY_WEIGHT * area)
+    unmeasured = (segments.could_be_sky() & (support < SKY_WEIGHT * area))[segments.labels]
+    blown_out = cv2.dilate(cv2.inRange(image, (SKY_WHITE,) * 3, (255,) * 3), np.ones((3, 3))) > 0
+    return enlarge(unmeasured, (image.shape[1], image.shape[0])) | blown_out
