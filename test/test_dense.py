@@ -234,6 +234,13 @@ def test_revisits_add_no_work_and_their_culls_free_them():
     assert len(mapper._atlas.views) == 6
 
 
+def test_work_stops_growing_in_a_place_seen_from_everywhere():
+    eyes = np.random.default_rng(0).uniform([-0.4, -0.2, 1.1], [0.4, 0.2, 1.5], (100, 3))
+    maps = Shoot(SCENE, look_at(eyes, [0, 3, 0.6]), CAMERA.resized(128, 96)).stream()[1]
+    early, late = np.bincount([depth_map.keyframe // 50 for depth_map in maps], minlength=2)
+    assert early > 20 and late < early / 3
+
+
 def test_snapshots_are_bounded_and_grow(shoot, monkeypatch):
     monkeypatch.setattr(fusion, "PREVIEW_CELLS", 4000)
     mapper, widths = DenseMapper(Config()), []
