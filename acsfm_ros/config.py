@@ -28,11 +28,10 @@ class Config:
 
     def __post_init__(self) -> None:
         for entry in fields(self):
-            value: Any = getattr(self, entry.name)
-            kind: type = type(entry.default)
+            value, kind = getattr(self, entry.name), type(entry.default)
             if type(value) is not kind and not (kind is float and isinstance(value, int | float)):
                 raise InputError(f"setting {entry.name} must be of type {kind.__name__}, not {value!r}")
-            if kind in (int, float) and not entry.metadata["least"] <= value < math.inf:
+            if kind in (int, float) and not entry.metadata["least"] <= getattr(self, entry.name) < math.inf:
                 raise InputError(f"setting {entry.name} must be at least {entry.metadata['least']}, not {value}")
 
     @classmethod

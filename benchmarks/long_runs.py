@@ -1,6 +1,6 @@
 """Ten thousand frames, large frames, and each interface on unseen scenes: `python -m benchmarks.long_runs [PART ...]`.
 
-Inputs are encoded once into runs/, which takes about six minutes.
+Inputs are encoded once into runs/, which takes some minutes.
 """
 
 import shutil
@@ -8,12 +8,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import islice
+
 
 import numpy as np
 
 from acsfm_ros import Camera, Config, Reconstructor
 from acsfm_ros.geometry.poses import Trajectory
 from acsfm_ros.io import open_source
+from acsfm_ros.io.arrays import ArraySource
 from acsfm_ros.io.calibration import write_calibration
 from acsfm_ros.io.tum import write_tum
 from acsfm_ros.synthetic import CAMERA, render_building_walk, render_walk
@@ -67,6 +70,30 @@ def building():
     print_table("A rendered walk of 10,000 frames through new rooms, all stages, from a file", header, [row])
 
 
+def live_loop():
+    """The walk's last loop closes near frame 9,620."""
+    folder, sent, waits = sequence("building", lambda: render_building_walk(FRAMES, seed=11)), [], []
+    camera = Camera.from_file(folder / "camera.yaml")
+    frames = iter(open_source(folder / "video.mp4"))
+
+    def paced():
+        start = time.perf_counter()
+        for number, frame in enumerate(frames):
+            time.sleep(max(start + number / 30 - time.perf_counter(), 0))
+            sent.append(time.perf_counter())
+            yield frame
+
+    with Reconstructor(camera, Config(dense=False)) as reconstructor:
+        for frame in islice(frames, 9_400):
+            reconstructor.add_frame(frame.grey, frame.time)
+        source = ArraySource(camera, paced())
+        source.live = True
+        result = reconstructor.run(source, lambda: waits.append(time.perf_counter() - sent[len(waits)]))
+    header = ["Loops", "Shed frames", "Image to pose, median ms", "Longest, ms (≤ 100)"]
+    row = [result.sparse.loops, len(sent) - len(waits), 1000 * np.median(waits), 1000 * max(waits)]
+    print_table("The same walk's last 600 frames, with its last loop, arriving live at 30 Hz", header, [row])
+
+
 def interfaces():
     full_hd = Camera.pinhole(1920, 1080, 1400, 1400, 959.5, 539.5)
     inputs = {"small": (90, CAMERA.resized(320, 240)), "large": (900, CAMERA), "1080p": (300, full_hd)}
@@ -99,5 +126,5 @@ def first_run():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["first_run", "interfaces", "forth_and_back", "building"]:
+    for part in sys.argv[1:] or ["first_run", "interfaces", "forth_and_back", "building", "live_loop"]:
         globals()[part]()

@@ -16,6 +16,8 @@ FINAL_STRICTNESS = 0.35
 """Cauchy's scale is the a contrario threshold, and this share of it once no drift is left to explain large errors."""
 PATIENCE = 3.0
 """An observation goes when its error is this many thresholds: below that it may be a sign of drift, not a mistake."""
+TRUSTED_AT = 240
+"""A calibration that has shown no distortion in so many keyframes is not tested again."""
 NOTICEABLE = 0.002
 """Distortion found in a calibration that states none is adopted if it moves a corner by this share of the width."""
 
@@ -96,7 +98,8 @@ def calibrate(world: Map, rows: np.ndarray, iterations: int, move: bool = True, 
         return
     used = set(world.keyframes["camera"][rows].tolist())
     unknown = {key for key in used if not world.cameras[key].calibrated}
-    lenses = unknown or (used & world.nominal if move else set())
+    doubted = {key for key in used & world.nominal if len(rows) < TRUSTED_AT or any(world.cameras[key].distortion)}
+    lenses = unknown or (doubted if move else set())
     result = problem.solve(iterations, lenses, bool(unknown), strictness)
     cameras = {key: _plausible(world.cameras[key], lens) for key, lens in zip(sorted(world.cameras), result.lenses)}
     found = {key: camera for key in lenses if (camera := cameras[key]) and (unknown or _bends(camera))}
