@@ -10,7 +10,6 @@ import tempfile
 import time
 from itertools import islice
 
-
 import numpy as np
 
 from acsfm_ros import Camera, Config, Reconstructor

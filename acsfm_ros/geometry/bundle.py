@@ -54,11 +54,12 @@ def adjust(
 ) -> Adjusted:
     """Adjust the `free` ones of the poses (k, 4, 4), all rays (n, 7), and the free ones of the lenses (l, 13).
 
-    Observation i says that pose views[i] sees ray points[i] at pixels[i] (or marks: see `marks_of`); `points` must not decrease. `scale_px` is
-    Cauchy's s, for all views or for each. `depth_prior` (n, 2) holds rho0 and w. Damping holds the gauge, so no pose
-    need be fixed. The solver is fastest when poses that share points have nearby indices. A free lens has
-    free radial distortion, and a focal length and principal point that are free as asked. `spans` (m, 4) are known
-    distances between cameras: two poses in increasing order, the length, and the weight of its squared error.
+    Observation i says that pose views[i] sees ray points[i] at pixels[i], which may be marks (see `marks_of`).
+    `points` must not decrease. `scale_px` is Cauchy's s, for all views or for each. `depth_prior` (n, 2) holds rho0
+    and w. `spans` (m, 4) are known distances between cameras: two poses in increasing order, the length, and the
+    weight of its squared error. A free lens has free radial distortion, and a free focal length and centre as asked.
+
+    Damping holds the gauge, so no pose need be fixed. Poses that share points are best given nearby indices.
     """
     poses, rays, lenses = (np.array(a, np.float64, order="C") for a in (world_from_cam, rays, lenses))
     is_free = np.concatenate([free, np.broadcast_to(free_lenses, len(lenses))])

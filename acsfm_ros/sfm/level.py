@@ -41,7 +41,7 @@ class Level:
         """How many keyframes each map had when it was last checked."""
 
     def look_at(self, keyframe: int, image: Packed, camera: Camera) -> None:
-        """Keep, in the optical frame, the bearings of a keyframe's straightest edges and the normals of their planes."""
+        """Keep the bearings of a keyframe's straightest edges and the normals of their planes, in its frame."""
         if self.base_from_cam is not None or (len(self._edges) > MOST_KEYFRAMES and keyframe % 4):
             return
         pixels = np.mgrid[8 : camera.width - 8 : GRID_PX, 8 : camera.height - 8 : GRID_PX].reshape(2, -1).T

@@ -106,8 +106,9 @@ class IncrementalSfm:
         return SparseModel(
             dict(world.cameras), keyframes["id"][rows], world.poses[rows],
             positions(world.points["ray"][points]), world.points["colour"][points], sightings,
-            keyframes["id"][edges[counts >= 10]], self._frames.trajectory(world, rows), bool(keyframes["metric"][rows].any()),
-            len(self._frames.table), len(np.unique(keyframes["map"][keyframes["started"]])), self._loops,
+            keyframes["id"][edges[counts >= 10]], self._frames.trajectory(world, rows),
+            bool(keyframes["metric"][rows].any()), len(self._frames.table),
+            len(np.unique(keyframes["map"][keyframes["started"]])), self._loops,
             self._alignment.level.up(rows) if self._given is not None and len(rows) else np.array([0.0, 0.0, 1.0]),
         )  # fmt: skip
 

@@ -69,9 +69,8 @@ def try_to_start(world: Map, frames: Frames) -> bool:
     for later in range(first + 1, row + 1):
         own = np.flatnonzero(np.isin(world.seen[later], points[chosen.inliers]))
         known = world.seen[later, own]
-        located = chosen if later == row else locate(
-            world.camera_of(later), world.poses[later], world.points["ray"][known], world.stiffness(known), world.pixels[later, own]
-        )  # fmt: skip
+        problem = world.points["ray"][known], world.stiffness(known), world.pixels[later, own]
+        located = chosen if later == row else locate(world.camera_of(later), world.poses[later], *problem)
         if located is not None:
             world.move(np.array([later]), located.world_from_cam @ invert(world.poses[later]))
     rows = world.rows_of(world.keyframes["map"][row])
