@@ -2,7 +2,7 @@
 
 OUT ?= out/$(shell date +%Y%m%d-%H%M%S)
 TESTS ?= test
-BENCHMARKS ?= $(basename $(notdir $(shell grep -l __main__ benchmarks/*.py)))
+BENCHMARKS ?= video estimators estimator_kernels scheduler photos dense anchors inputs long_runs live
 
 UV := .venv-uv/bin/uv
 PEERS := ../shared/tools/requirements.txt

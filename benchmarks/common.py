@@ -1,16 +1,23 @@
 """Where the data and the judge are, and how figures are printed."""
 
 import json
-import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT.parent / "shared" / "data"
 TOOLS = ROOT.parent / "shared" / "tools"
 RUNS = ROOT / "runs"
+# A child's peak memory starts at its parent's size, so a small process stands between.
+MEASURE = """
+import json, resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+wall_s, used = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+print(json.dumps({"wall_s": wall_s, "cpu_s": used.ru_utime + used.ru_stime, "peak_mb": used.ru_maxrss / 1024}))
+sys.exit(status)
+"""
 
 
 def score(sequence, run, *options):
@@ -22,13 +29,8 @@ def score(sequence, run, *options):
 def reconstruct(source, run, *options):
     """Run the command line. Gives its report with wall_s, cpu_s and peak_mb added, or None if it found no map."""
     command = [sys.executable, "-m", "acsfm_ros", "reconstruct", source, "-o", run, "--overwrite", *options]
-    start = time.perf_counter()
-    child = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    cost = {"wall_s": time.perf_counter() - start, "cpu_s": usage.ru_utime + usage.ru_stime}
-    if status:
-        return None
-    return json.loads((Path(run) / "report.json").read_text()) | cost | {"peak_mb": usage.ru_maxrss / 1024}
+    child = subprocess.run([sys.executable, "-S", "-c", MEASURE, *command], cwd=ROOT, stdout=subprocess.PIPE)
+    return None if child.returncode else json.loads((Path(run) / "report.json").read_text()) | json.loads(child.stdout)
 
 
 def peer(name, sequence):

@@ -66,6 +66,14 @@ def test_cloud_has_the_scenes_shape_colours_and_normals(finished):
         assert red > 2 * blue
 
 
+def test_a_large_map_is_finished_in_batches_and_more_coarsely(shoot, finished, monkeypatch):
+    monkeypatch.setattr("acsfm_ros.dense.mapper.MOST_AT_ONCE", 6)
+    mapper, model = shoot.run()
+    assert len(mapper.depth_maps()) == len(finished[0].depth_maps())
+    assert_on_surface(SCENE, model.points)
+    assert 0.15 < len(model.points) / len(finished[1].points) < 0.4
+
+
 def test_mesh_lies_on_the_surface_and_faces_the_camera(finished):
     model = finished[1]
     assert_on_surface(SCENE, model.vertices)

@@ -10,6 +10,15 @@ GAUGES = 4
 """Keyframes whose distances tell a view's change of scale, where its own sources cannot."""
 
 
+def nearest(view: View, views: list[View]) -> list[View]:
+    """The others among these views, from the one whose place and direction are most like its own."""
+    others = [other for other in views if other is not view]
+    poses = np.array([other.world_from_cam for other in others]).reshape(-1, 4, 4)
+    shift = np.linalg.norm(poses[:, :3, 3] - view.centre, axis=1) / view.typical_depth
+    turn = np.linalg.norm(poses[:, :3, 2] - view.world_from_cam[:3, 2], axis=1)
+    return [others[i] for i in np.argsort(shift + turn, kind="stable").tolist()]
+
+
 class Atlas:
     """A view that the SfM no longer poses moves with the nearest keyframe of its map."""
 
@@ -39,16 +48,9 @@ class Atlas:
         return [view for view in self.views.values() if view.sources and view.map_id == map_id >= 0]
 
     def near(self, view: View, count: int, measured: bool = False) -> list[View]:
-        """The other views of its map whose place and direction are most like its own."""
-        others = [
-            other
-            for other in self.views.values()
-            if other is not view and other.map_id == view.map_id and (other.sources or not measured)
-        ]
-        poses = np.array([other.world_from_cam for other in others]).reshape(-1, 4, 4)
-        shift = np.linalg.norm(poses[:, :3, 3] - view.centre, axis=1) / view.typical_depth
-        turn = np.linalg.norm(poses[:, :3, 2] - view.world_from_cam[:3, 2], axis=1)
-        return [others[i] for i in np.argsort(shift + turn, kind="stable")[:count]]
+        """The nearest other views of its map."""
+        others = [o for o in self.views.values() if o.map_id == view.map_id and (o.sources or not measured)]
+        return nearest(view, others)[:count]
 
     def _carry(self, old: MapUpdate, new: MapUpdate) -> None:
         """Rescale the views whose surroundings moved, and move those that the SfM no longer poses."""

@@ -69,7 +69,7 @@ class Preview:
         for view in views:
             if view.id in (self._meshed if mesh else self._places):
                 continue
-            depth_map = _thinned(self._checked(view))
+            depth_map = thinned(self._checked(view))
             if view.id not in self._places:
                 self._cloud.add(depth_map, _weight(depth_map))
                 self._places[view.id] = _place(view)
@@ -104,7 +104,7 @@ def _weight(depth_map: DepthMap) -> np.ndarray:
     return depth_map.confidence * ORIGIN_WEIGHT.take(depth_map.source)
 
 
-def _thinned(depth_map: DepthMap) -> DepthMap:
+def thinned(depth_map: DepthMap) -> DepthMap:
     layers = {
         name: np.ascontiguousarray(getattr(depth_map, name)[::PREVIEW_STRIDE, ::PREVIEW_STRIDE])
         for name in ("depth", "confidence", "source", "image")

@@ -1,6 +1,7 @@
 """The dense stage: stereo per keyframe, agreement between keyframes, shape anchors, fusion."""
 
 import importlib
+import math
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TYPE_CHECKING
@@ -10,8 +11,8 @@ import numpy as np
 from ..config import Config
 from ..records import DenseModel, DepthMap, Keyframe, MapUpdate, Origin
 from .agreement import agree, bend
-from .atlas import Atlas
-from .fusion import Preview, cell_size, empty_model, fuse
+from .atlas import Atlas, nearest
+from .fusion import Preview, cell_size, empty_model, fuse, thinned
 from .selection import is_redundant, select_sources
 from .stereo import measure
 from .views import Layers, View
@@ -31,6 +32,8 @@ COMPLETED_AT_ONCE = 4
 BENDS = 2
 WAIT_S = 0.7
 """How long after its own time a keyframe may wait for further sources."""
+MOST_AT_ONCE = 320
+"""More depth maps than this are finished in batches, and fused ever more coarsely, so that memory stays bounded."""
 THREADS = 2
 
 
@@ -78,8 +81,13 @@ class DenseMapper:
             return empty_model()
         with ThreadPoolExecutor(THREADS) as pool:
             pool.submit(importlib.import_module, "open3d")  # It takes a second, which the kernels can overlap.
-            self._final = self._reconcile(views, pool)
-            return fuse(self._final, cell_size(views), pool)
+            if len(views) <= MOST_AT_ONCE:
+                self._final = self._reconcile(views, pool)
+                return fuse(self._final, cell_size(views), pool)
+            starts = range(0, len(views), MOST_AT_ONCE // 2)
+            batches = (self._reconcile(views[start : start + MOST_AT_ONCE // 2], pool) for start in starts)
+            self._final = [thinned(depth_map) for batch in batches for depth_map in batch]
+            return fuse(self._final, cell_size(views) * max(2, math.sqrt(2 * len(views) / MOST_AT_ONCE)), pool)
 
     def depth_maps(self) -> list[DepthMap]:
         """The active map's checked depth at the current poses and scale; after `finish`, just what it fused."""
@@ -140,10 +148,13 @@ class DenseMapper:
     def _neighbours(self, view: View, count: int) -> list[DepthMap]:
         return [other.depth_map() for other in self._atlas.near(view, count, measured=True)]
 
-    def _reconcile(self, views: list[View], pool: Executor) -> list[DepthMap]:
-        """All depth maps, bent together, completed and checked against each other."""
-        row_of = {view.id: row for row, view in enumerate(views)}
-        near = [[row_of[other.id] for other in self._atlas.near(view, JUDGES, measured=True)] for view in views]
+    def _reconcile(self, wanted: list[View], pool: Executor) -> list[DepthMap]:
+        """These views' depth maps, bent together with their nearest others, completed and checked against them."""
+        around = (other for view in wanted for other in self._atlas.near(view, QUICK_JUDGES, measured=True))
+        views = list(dict.fromkeys([*wanted, *around]))
+        row_of = {view: row for row, view in enumerate(views)}
+        ranked = [[row_of[other] for other in nearest(view, views)] for view in views]
+        near = [rows[:JUDGES] for rows in ranked]
 
         def each(step: Callable[[DepthMap, list[DepthMap]], DepthMap], maps: list[DepthMap]) -> list[DepthMap]:
             return list(pool.map(lambda own, rows: step(own, [maps[row] for row in rows]), maps, near))
@@ -152,9 +163,9 @@ class DenseMapper:
         for _ in range(BENDS):
             maps = each(bend, maps)
         if self._anchors:
-            wide = [[maps[row_of[o.id]] for o in self._atlas.near(v, self._anchors.neighbours, True)] for v in views]
+            wide = [[maps[row] for row in rows[: self._anchors.neighbours]] for rows in ranked]
             maps = self._anchors.complete_all(maps, wide, pool.map)
-        return each(agree, maps)
+        return each(agree, maps)[: len(wanted)]
 
 
 def _is_placed(view: View) -> bool:
