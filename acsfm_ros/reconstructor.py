@@ -1,5 +1,6 @@
 """The Python interface to the pipeline: it checks the input, owns the map file and reports the result."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable
@@ -33,6 +34,7 @@ from .workers import Stopwatch, read_ahead, serial_libraries
 
 DECODED_AHEAD, LIVE_AHEAD = 4, 1
 LONGEST_INPUT_S = 24 * 3600
+POSES_MISFIT = "few points fit the given poses: they must be world from optical frame (z forward, y down), and move"
 STOPPED = "stopped on request: later frames were not read"
 
 
@@ -61,6 +63,7 @@ class Reconstructor:
         self._config = config = config or Config()
         if config.localize and map_path is None:
             raise InputError("the setting localize needs map_path: the map to localise in")
+        mask = mask if mask is None or mask.ndim == 2 else mask.max(axis=2)
         self._aids, self._photos, self._view = Aids(mask, poses, odometry), photos, view
         self._arrays, self._watch = ArraySource(camera), Stopwatch()
         self._sources: list[Source] = [self._arrays]
@@ -68,7 +71,7 @@ class Reconstructor:
         self._first: Pose | None = None
         self._last: Pose | None = None
         self._started_at: float | None = None
-        self.stopped = False
+        self.stopped = self._is_closed = False
         self._anchors = None if config.localize else load_anchors(config)
         self._dense = DenseMapper(config, self._anchors) if config.dense and not config.localize else None
         with ExitStack() as self._resources:
@@ -103,6 +106,8 @@ class Reconstructor:
 
     def run(self, frames: Iterable[Frame], progress: Callable[[], object] = lambda: None) -> Reconstruction:
         """Add all frames, of `io.open_source` for one, and finish. It uses the cores better than `add_frame`."""
+        if isinstance(frames, str | os.PathLike):
+            raise InputError(f"run takes frames, not a path: give it acsfm_ros.io.open_source({str(frames)!r})")
         source = frames if isinstance(frames, Source) else ArraySource(self._arrays.camera, frames)
         source.camera = source.camera or self._arrays.camera
         self._sources.append(source)
@@ -137,6 +142,8 @@ class Reconstructor:
             raise NoReconstruction(self._advice(pipeline.photos))
         notes = [note for source in self._sources for note in source.notes]
         notes += [STOPPED] * self.stopped + [self._why_not_metric(pipeline)] * (not sparse.metric)
+        if self._aids.poses and len(sparse.points) < 5 * len(sparse.keyframes):
+            notes.append(POSES_MISFIT)
         facts: dict[str, Any] = {"photos": pipeline.photos, "processing_s": round(processing_s, 3)}
         facts["stage_s"] = {name: round(seconds, 3) for name, seconds in sorted(self._watch.seconds.items())}
         facts |= {"dropped": dict(sum((source.dropped for source in self._sources), Counter())), "notes": notes}
@@ -150,12 +157,15 @@ class Reconstructor:
 
     def close(self) -> None:
         """Save what has been posed and end the threads. A `Reconstruction` stays usable."""
+        self._is_closed = True
         with self._resources, suppress(OSError):  # a full disk was reported when it was met
             if self._pipeline and self._recorder.is_behind:
                 self._pipeline.save()
                 self._recorder.wait()
 
     def _start(self) -> Pipeline:
+        if self._is_closed:
+            raise ValueError("the Reconstructor is closed")
         if self._pipeline is None:
             parts = self._dense, self._recorder, self._view, self._watch
             self._pipeline = Pipeline(self._config, self._aids, bool(self._photos), *parts)

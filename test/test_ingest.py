@@ -48,3 +48,11 @@ def test_large_frames_are_reduced_and_tiny_ones_refused():
     assert keyframe.input_size == (1920, 1440) and keyframe.camera.size == (480, 360) == keyframe.image.shape[1::-1]
     with pytest.raises(InputError, match="40x30"):
         FrameIngest(Config()).add(Frame.from_image(image[:30, :40], 0.0))
+
+
+def test_the_noise_of_a_covered_lens_makes_no_stream_of_keyframes():
+    ingest, walk = FrameIngest(Config()), render_walk(3)
+    noise = np.random.default_rng(0).normal(20, 6, (20, 480, 640)).clip(0).astype(np.uint8)
+    seen = [ingest.add(Frame.from_image(image, 0.0)) for image in [*noise, *map(walk.image, range(3))]]
+    assert sum(keyframe is not None for _, keyframe in seen[:20]) <= 2
+    assert seen[21][1] is not None and (np.diff(seen[21][1].track_ids) > 0).all() and len(seen[22][0].ids) > 300

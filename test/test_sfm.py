@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from video_scenes import CONFIG, SMALL, run, uncalibrated
 
-from acsfm_ros import Camera
+from acsfm_ros import Camera, InputError
 from acsfm_ros.geometry.poses import BODY_FROM_OPTICAL, fit_similarity, invert, pose_from, transform
 from acsfm_ros.records import Frame, State
 from acsfm_ros.sfm import IncrementalSfm
@@ -166,3 +166,29 @@ def test_a_corridor_starts_and_the_unobservable_focal_length_is_held(drive):
     (found,) = result.model.cameras.values()
     assert result.posed == 1 and result.errors(walk.trajectory)[0] < 0.02
     assert found.fx == pytest.approx(Camera.guess(*SMALL.size).fx, rel=0.05)
+
+
+def test_a_stored_map_survives_a_run_that_never_joins_it(frames, mapped):
+    black = (Frame.from_image(np.zeros_like(frame.grey), frame.time, SMALL) for frame in frames[:10])
+    result = run(black, sfm=IncrementalSfm(CONFIG, state=mapped.sfm.state()), stored=mapped.keyframes)
+    assert len(result.model.trajectory) == result.model.frames == 180
+
+
+def test_an_unknown_camera_localises_with_the_stored_lens():
+    frames = list(render_walk(90, camera=Camera.pinhole(400, 300, 250, 250, 199.5, 149.5)))
+    first, config = run(frames), replace(CONFIG, localize=True)
+    sfm = IncrementalSfm(config, state=first.sfm.state())
+    for pose in run(uncalibrated(frames[30:]), config, sfm=sfm, stored=first.keyframes).poses[2:]:
+        assert abs(pose.world_from_cam - first.model.trajectory.at(pose.time)).max() < 0.01
+
+
+def test_given_poses_are_refused_for_a_map_in_another_frame(walk, mapped):
+    with pytest.raises(InputError, match="made without given poses"):
+        IncrementalSfm(CONFIG, walk.trajectory, mapped.sfm.state())
+
+
+def test_odometry_that_freezes_does_not_shrink_the_map(walk, frames):
+    sfm = IncrementalSfm(CONFIG)
+    for number, time in enumerate(walk.times):
+        sfm.add_odometry(time, walk.world_from_cam[min(number, 110)])
+    assert run(frames, sfm=sfm).errors(walk.trajectory)[2] == pytest.approx(1, abs=0.01)

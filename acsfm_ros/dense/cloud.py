@@ -73,7 +73,7 @@ class Cloud:
         sums, normals = sums[keep], normals[keep]
         normals *= np.where((normals * sums[:, FACING:WEIGHTS]).sum(1) < 0, -1, 1)[:, None]
         colours = np.rint(sums[:, COLOUR:FACING] / weight[keep]).astype(np.uint8)
-        return points.astype(np.float32), normals, colours, sums[:, WEIGHTS:].argmax(1).astype(np.uint8)
+        return points, normals, colours, sums[:, WEIGHTS:].argmax(1).astype(np.uint8)
 
     def _grow(self, size: int) -> None:
         keys, sums = np.zeros(size, np.int64), np.zeros((size, COLUMNS), np.float32)

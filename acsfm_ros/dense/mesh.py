@@ -13,7 +13,7 @@ HALF_PIXEL = np.array([[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]])
 """Open3D rounds a projection down to find its pixel."""
 
 Mesh = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""Vertices (n, 3) float32, their RGB colours uint8, and triangles (m, 3) int32."""
+"""Vertices (n, 3), their RGB colours uint8, and triangles (m, 3) int32."""
 NO_MESH: Mesh = np.empty((0, 3), np.float32), np.empty((0, 3), np.uint8), np.empty((0, 3), np.int32)
 
 
@@ -55,4 +55,4 @@ class Volume:
         triangles = triangles[(triangles != np.roll(triangles, 1, axis=1)).all(1)]
         colours = np.rint(255 * mesh.vertex.colors.numpy()[order[fresh], ::-1].clip(0, 1)).astype(np.uint8)
         vertices = vertices[fresh].astype(float) * self._voxel + self._origin
-        return vertices.astype(np.float32), colours, triangles[np.lexsort(triangles.T)]
+        return vertices, colours, triangles[np.lexsort(triangles.T)]

@@ -34,7 +34,7 @@ class FrameIngest:
         self._frame, self._keyframe, self._camera_id = 0, first_keyframe, first_keyframe
         self._given: Camera | None = None
         self._last: Keyframe | None = None
-        self._sharpness = 0.0
+        self._sharpness, self._fresh_starts = 0.0, 0
 
     def add(self, frame: Frame) -> tuple[Tracks, Keyframe | None]:
         given = frame.camera or Camera.guess(*frame.grey.shape[::-1])
@@ -45,7 +45,10 @@ class FrameIngest:
             self._drop_stuck()
         keyframe = self._make_keyframe(frame, given) if self._is_keyframe_due() else None
         pixels = self._flow.pixels.astype(np.float32)
-        tracks = Tracks(self._frame, frame.time, self._flow.ids, pixels, keyframe.id if keyframe else -1)
+        shown = len(pixels) if self._last else 0
+        tracks = Tracks(
+            self._frame, frame.time, self._flow.ids[:shown], pixels[:shown], keyframe.id if keyframe else -1
+        )
         self._frame += 1
         return tracks, keyframe
 
@@ -103,7 +106,12 @@ class FrameIngest:
         corners = detect(flow.pyramid.images[1], flow.pixels, most - len(flow.ids), spacing_px, allowed)
         if len(flow.ids) + len(corners) < FEWEST_CORNERS:
             return None
-        flow.add((self._keyframe << 20) + np.arange(len(corners)), corners)
+        self._fresh_starts = self._fresh_starts + 1 if len(flow.ids) < FEWEST_CORNERS else 0
+        flow.add(max(self._keyframe << 20, flow.ids.max(initial=-1) + 1) + np.arange(len(corners)), corners)
+        if self._fresh_starts > 2:  # the noise of a covered lens has corners too: wait until some can be followed
+            self._last = None
+            flow.ids = (self._keyframe << 20) + np.arange(len(flow.ids))
+            return None
         self._last_bearings = self._camera.bearings(flow.pixels)
         self._last = Keyframe(
             self._keyframe, self._frame, frame.time, self._camera_id, self._camera, given.size,

@@ -35,4 +35,8 @@ class ArraySource(Source):
 
     def _frames(self) -> Iterator[Frame]:
         for frame in self._given:
+            if not isinstance(frame, Frame):
+                raise InputError(
+                    f"frames must come from open_source or Frame.from_image, not be {type(frame).__name__}"
+                )
             yield frame if frame.camera else replace(frame, camera=self._camera_for(frame.grey.shape[::-1]))

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-_TYPES = {"<f4": "float", "|u1": "uchar"}
+_TYPES = {"<f4": "float", "<f8": "double", "|u1": "uchar"}
+FAR = 1e4
+"""Beyond this, as with poses in UTM, float32 no longer holds millimetres."""
 
 
 def write_ply(
@@ -15,7 +17,8 @@ def write_ply(
     source: np.ndarray | None = None,
     triangles: np.ndarray | None = None,
 ) -> None:
-    groups = [("x y z", "<f4", points), ("nx ny nz", "<f4", normals), ("red green blue", "|u1", colours)]
+    place = "<f8" if np.abs(points).max(initial=0) > FAR else "<f4"
+    groups = [("x y z", place, points), ("nx ny nz", "<f4", normals), ("red green blue", "|u1", colours)]
     groups = [group for group in [*groups, ("source", "|u1", source)] if group[2] is not None]
     vertices = np.empty(len(points), [(names, kind, (len(names.split()),)) for names, kind, _ in groups])
     header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(points)}"]

@@ -37,7 +37,7 @@ class DepthMap:
 
 @dataclass(frozen=True)
 class DenseModel:
-    """The fused surface of one map. Colours are uint8 RGB; coordinates are float32."""
+    """The fused surface of one map. Colours are uint8 RGB."""
 
     points: np.ndarray
     normals: np.ndarray

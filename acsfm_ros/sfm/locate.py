@@ -20,6 +20,8 @@ from ..jit import Bool1, F32x2, F64x1, F64x2, F64x3, kernel
 from .map import MEASURED_PX
 
 FEWEST_INLIERS = 10
+JOINING = 3.0
+"""A point with no measured depth helps a pose only if it fits within so many times the scale of the errors."""
 FLOW_WINDOW = 0.04
 """A wrong track ends within about this share of the image's diagonal from the right place."""
 
@@ -48,7 +50,7 @@ def refine_pose(
     """The pose nearest to `start`, if it is meaningful. With no iterations the pose is held and only judged."""
     pose, rays, errors = start[None].copy(), np.array(rays, order="C"), np.empty(len(rays))
     trusted = _is_measured(rays, stiffness)
-    if np.count_nonzero(trusted) < max(3 * FEWEST_INLIERS, len(rays) / 3):
+    if np.count_nonzero(trusted) < max(3 * FEWEST_INLIERS, len(rays) / 5):
         trusted[:] = True
     _refine(camera.lens, pose, rays, stiffness, marks_of(pixels), trusted, iterations, errors)
     threshold_px, log10_nfa = adaptive_threshold(
@@ -108,7 +110,7 @@ def _refine(
     origins, settled, waiting = row_origins(first), False, 0
     for i in range(count):
         known[i], waiting = rays[i, RHO], waiting + (not trusted[i])
-    judges = max(count - waiting, 1)
+    judges, scale = max(count - waiting, 1), 1.0
     for iteration in range(max(iterations, 2) + 1):
         log_sum = 0.0
         for i in range(count):
@@ -137,9 +139,11 @@ def _refine(
         if (settled and not waiting) or iteration == iterations:
             break
         waiting *= not settled
-        scale = 2 * math.exp(log_sum / judges)
+        scale = 2 * math.exp(log_sum / judges) if waiting or judges == count else scale
         for i in range(count):
-            weights[i] = (errors[i] < BEHIND_PX and (trusted[i] or not waiting)) / (1 + (errors[i] / scale) ** 2)
+            weights[i] = (errors[i] < (BEHIND_PX if trusted[i] else 0 if waiting else JOINING * scale)) / (
+                1 + (errors[i] / scale) ** 2
+            )
         for r in range(7):
             for c in range(min(r + 1, 6)):
                 total = 0.0

@@ -1,8 +1,11 @@
 """Grows the map by one keyframe: place it, give birth to points, see old ones again, adjust, cull."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 
+from ..geometry.camera import Camera
 from ..geometry.patches import Packed, cut, mark, pack, smooth, upright
 from ..geometry.poses import BODY_FROM_OPTICAL, angle_of, invert
 from ..geometry.rays import RHO
@@ -28,19 +31,13 @@ class Mapper:
         self.world, self.frames = world, frames
         self.images: dict[int, Packed] = {}
         """Of the newest few keyframes."""
-        self._calibrated_at = world.count
+        self._calibrated_at = 0
 
     def add(self, keyframe: Keyframe) -> np.ndarray:
         """Gives the rows that were adjusted."""
         world = self.world
         if keyframe.camera_id not in world.cameras:
-            world.cameras[keyframe.camera_id] = keyframe.camera
-            if (
-                keyframe.camera.calibrated
-                and keyframe.camera.model == "plumb_bob"
-                and not any(keyframe.camera.distortion)
-            ):
-                world.nominal.add(keyframe.camera_id)
+            self._add_camera(keyframe.camera_id, keyframe.camera)
         image = pack(smooth(cv2.cvtColor(keyframe.image, cv2.COLOR_BGR2GRAY)))
         row = world.add_keyframe(mark(image, keyframe.pixels))
         before = (
@@ -57,6 +54,14 @@ class Mapper:
         self._place(row)
         self._give_birth(row, keyframe, image)
         return self._adjust(row, image)
+
+    def _add_camera(self, key: int, camera: Camera) -> None:
+        """An unknown camera most likely is the one that has already taken images of its size."""
+        known = [other for other in self.world.cameras.values() if other.size == camera.size]
+        self.world.cameras[key] = replace(known[-1], calibrated=False) if known and not camera.calibrated else camera
+        if camera.calibrated and camera.model == "plumb_bob" and not any(camera.distortion):
+            self.world.nominal.add(key)
+        self._calibrated_at = 0
 
     def _place(self, row: int) -> None:
         """Pose the keyframe by the tracks that it shares with the last one. If they give no pose, a new map begins."""
@@ -118,10 +123,11 @@ class Mapper:
         revisited = np.argsort(-shared, kind="stable")[: min(REVISITED, np.count_nonzero(shared >= FEWEST_SHARED))]
         refine(world, np.union1d(rows[-WINDOW:], revisited), STEPS)
         measure_distance(world, row)
-        if self._is_calibration_due(row, len(rows)):
-            self._calibrated_at = len(rows)
-            calibrate(world, rows, 5)
-            return rows
+        own = rows[world.keyframes["camera"][rows] == world.keyframes["camera"][row]]
+        if self._is_calibration_due(row, len(own)):
+            self._calibrated_at = len(own)
+            calibrate(world, own, 5)
+            return own
         return rows[-WINDOW:]
 
     def _is_calibration_due(self, row: int, count: int) -> bool:

@@ -29,7 +29,8 @@ class Scale:
     def add_odometry(self, time: float, position: np.ndarray) -> None:
         if self._times and time < self._times[-1] - LONGEST_SILENCE_S:  # the clock has jumped back
             self._times, self._positions = [], []
-        if np.isfinite(position).all() and (not self._times or time > self._times[-1]):
+        is_news = not self._times or (time > self._times[-1] and (position != self._positions[-1]).any())  # not frozen
+        if is_news and np.isfinite(position).all():
             self._times.append(time)
             self._positions.append(position)
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..config import Config
+from ..errors import InputError
 from ..geometry.poses import Trajectory
 from ..geometry.rays import positions
 from ..records import Keyframe, MapUpdate, Pose, SparseModel, Tracks, TwoView
@@ -15,7 +16,7 @@ from .mapper import Mapper
 from .pose_graph import edges_of
 from .refine import FINAL_STRICTNESS, calibrate
 from .reports import covisible_with, sightings_of
-from .tracker import NO_PARALLAX, NOT_IN_MAP, Tracker, snapshot_of
+from .tracker import GIVEN, NO_PARALLAX, NOT_IN_MAP, Tracker, snapshot_of
 
 
 class IncrementalSfm:
@@ -32,6 +33,10 @@ class IncrementalSfm:
         self._frames = Frames(state["frames"] if state and not config.localize else None)
         self._loops = self._corrections = 0
         if state:
+            if poses is not None and len(state["keyframes"]) and GIVEN not in state["frames"]["keyframe"]:
+                raise InputError(
+                    "the stored map was made without given poses, so it is not in their frame: use a new map"
+                )
             world.restore(state)
             world.frozen = world.count if config.localize else 0
             self._loops, self._corrections = state["counts"].tolist()
@@ -103,11 +108,12 @@ class IncrementalSfm:
         sightings = sightings_of(world, rows)
         points, sightings["point"] = np.unique(sightings["point"], return_inverse=True)
         edges, counts = edges_of(world, rows)
+        trajectory, frames = self._frames.trajectory(world, rows)
         return SparseModel(
             dict(world.cameras), keyframes["id"][rows], world.poses[rows],
             positions(world.points["ray"][points]), world.points["colour"][points], sightings,
-            keyframes["id"][edges[counts >= 10]], self._frames.trajectory(world, rows),
-            bool(keyframes["metric"][rows].any()), len(self._frames.table),
+            keyframes["id"][edges[counts >= 10]], trajectory,
+            bool(keyframes["metric"][rows].any()), frames,
             len(np.unique(keyframes["map"][keyframes["started"]])), self._loops,
             self._alignment.level.up(rows) if self._given is not None and len(rows) else np.array([0.0, 0.0, 1.0]),
         )  # fmt: skip
