@@ -15,7 +15,7 @@ from acsfm_ros.records import SIGHTING, Keyframe, MapUpdate, Outcome, PairReques
 from acsfm_ros.ros import runs, wire
 from acsfm_ros.ros.journal import RECENT_KEYFRAMES, Journal
 from acsfm_ros.ros.leases import LEASE_S, Leases
-from acsfm_ros.ros.protocol import Answer, Cursor, Session, Step
+from acsfm_ros.ros.protocol import Answer, Bulletin, Cursor, Step
 
 CAMERA = Camera(64, 48, 50, 51, 31.5, 23.5, "equidistant", (0.1, 0, 0, 0), calibrated=False)
 RANDOM = np.random.default_rng(0)
@@ -63,7 +63,7 @@ def test_only_the_ros_package_imports_ros():
     [
         Step(Cursor(), Cursor(3, 1), (keyframe(3),), (1_798_000_000_123_456_789,), update([1, 3], [3]), False),
         Answer(1, TwoView(0, 1, Outcome.PLANAR, np.eye(4), np.empty((0, 2), np.int32), np.float32(0.5), -np.inf)),
-        Session(),
+        Bulletin(),
     ],
 )
 def test_records_travel_unchanged(record):

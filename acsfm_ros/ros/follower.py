@@ -4,7 +4,7 @@ from typing import Any
 
 from .background import Background, release_memory
 from .node import FEED, ClientNode
-from .protocol import Cursor, Session, Step, feed_topic
+from .protocol import Bulletin, Cursor, Step, feed_topic
 
 
 class FollowerNode(ClientNode):
@@ -46,7 +46,7 @@ class FollowerNode(ClientNode):
     def values(self) -> dict[str, object]:
         return {"keyframe": self.cursor.keyframe, "queue": self.work.backlog}
 
-    def on_session(self, epoch: str, session: Session) -> None:
+    def on_bulletin(self, epoch: str, bulletin: Bulletin) -> None:
         if epoch != self._announced:
             self._announced = epoch
             self.work.put(self._restart, epoch)

@@ -30,11 +30,11 @@ from .protocol import (
     PROGRESS,
     PROGRESS_FRAMES,
     SILENT_S,
+    Bulletin,
     EndOfInput,
     Hello,
     Observation,
     Progress,
-    Session,
 )
 from .settings import path_of
 
@@ -49,8 +49,8 @@ TRACKS_IMAGE_S = 0.1
 class Stream:
     """The frames of one epoch, and how far the SfM has come with them."""
 
-    def __init__(self, epoch: str, session: Session) -> None:
-        self.epoch, self.first_keyframe = epoch, session.next_keyframe
+    def __init__(self, epoch: str, bulletin: Bulletin) -> None:
+        self.epoch, self.first_keyframe = epoch, bulletin.next_keyframe
         self.clock = Clock()
         self.stage: Any = None
         self.progress = Progress()
@@ -113,13 +113,13 @@ class IngestNode(ClientNode):
         if not self._source or self._source.live:
             Background(self.role).put(self._take_arrivals)
 
-    def on_session(self, epoch: str, session: Session) -> None:
+    def on_bulletin(self, epoch: str, bulletin: Bulletin) -> None:
         with self._changed:
-            self._paused = session.paused
-            if epoch != self.epoch or session.ingest != self.worker:
+            self._paused = bulletin.paused
+            if epoch != self.epoch or bulletin.ingest != self.worker:
                 self.epoch, self._stream = epoch, None
-            if session.ingest == self.worker and not self._stream and self._frames.get_subscription_count():
-                self._stream = Stream(epoch, session)
+            if bulletin.ingest == self.worker and not self._stream and self._frames.get_subscription_count():
+                self._stream = Stream(epoch, bulletin)
                 if self._topics:
                     self._topics.match()
             self._changed.notify_all()

@@ -18,7 +18,7 @@ from std_msgs.msg import UInt8MultiArray
 
 from ..config import reject_unknown
 from . import wire
-from .protocol import BEAT_S, SESSION, SFM, SILENT_S, TO_SFM, Cursor, Hello, Session
+from .protocol import BEAT_S, BULLETIN, SFM, SILENT_S, TO_SFM, Bulletin, Cursor, Hello
 from .settings import Parameters
 
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
@@ -138,7 +138,7 @@ class StageNode(Node):
 
 
 class ClientNode(StageNode):
-    """Any node but the SfM's: it follows the SfM's session and tells it that it is alive."""
+    """Any node but the SfM's: it follows the SfM's bulletin and tells it that it is alive."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -146,9 +146,9 @@ class ClientNode(StageNode):
         self.cursor = Cursor()
         self._heard: float | None = None
         self.to_sfm = self.channel(TO_SFM)
-        self.listen(SESSION, self._on_session, LATCHED)
+        self.listen(BULLETIN, self._on_bulletin, LATCHED)
 
-    def on_session(self, epoch: str, session: Session) -> None:
+    def on_bulletin(self, epoch: str, bulletin: Bulletin) -> None:
         """The SfM's heartbeat. It is for the subclass to adopt a new epoch."""
 
     def hello(self) -> Hello:
@@ -167,7 +167,7 @@ class ClientNode(StageNode):
     def own_status(self) -> Status:
         return OK, "running"
 
-    def _on_session(self, epoch: str, session: Session) -> None:
+    def _on_bulletin(self, epoch: str, bulletin: Bulletin) -> None:
         self._heard = time.monotonic()
         if epoch:
-            self.on_session(epoch, session)
+            self.on_bulletin(epoch, bulletin)

@@ -4,7 +4,7 @@
                  ◄─PROGRESS─                 ◄──────TO_SFM───────
     pair_scheduler ──LEASES──► pose_estimators ──ANSWERS──► pair_scheduler
 
-`incremental_sfm` owns the map. It announces an epoch on SESSION, and every message carries its sender's epoch, so
+`incremental_sfm` owns the map. It announces an epoch on BULLETIN, and every message carries its sender's epoch, so
 those from before a reset are discarded. A follower asks for the step after the last one that it has applied and gets
 exactly that, so starting late, restarting, falling behind and a cut link are all one case, and no queue can grow.
 """
@@ -17,7 +17,7 @@ from ..io.grid import OccupancyGrid
 from ..records import DenseModel, Keyframe, MapUpdate, PairRequest, Tracks, TwoView
 
 PREFIX = "acsfm/_internal"
-SESSION, FRAMES, PROGRESS = f"{PREFIX}/session", f"{PREFIX}/frames", f"{PREFIX}/progress"
+BULLETIN, FRAMES, PROGRESS = f"{PREFIX}/bulletin", f"{PREFIX}/frames", f"{PREFIX}/progress"
 TO_SFM, LEASES, ANSWERS = f"{PREFIX}/to_sfm", f"{PREFIX}/leases", f"{PREFIX}/answers"
 INGEST, SCHEDULER, ESTIMATOR = "frame_ingest", "pair_scheduler", "pose_estimator"
 SFM, DENSE = "incremental_sfm", "dense_mapper"
@@ -34,7 +34,7 @@ def feed_topic(worker: str) -> str:
 
 
 @dataclass(frozen=True)
-class Session:
+class Bulletin:
     """The SfM's heartbeat."""
 
     ingest: str = ""

@@ -24,7 +24,7 @@ from .feeds import Feeds
 from .mapping import LiveMapFile, Mapping
 from .messages import header_of, pose_message
 from .node import ERROR, LATCHED, OK, STARTING_S, WARN, StageNode, Status
-from .protocol import DENSE, ESTIMATOR, INGEST, SCHEDULER, EndOfInput, Exported, Hello, Observation, Progress, Session
+from .protocol import DENSE, ESTIMATOR, INGEST, SCHEDULER, Bulletin, EndOfInput, Exported, Hello, Observation, Progress
 from .robot import Robot
 from .saving import Saver
 from .settings import path_of
@@ -59,7 +59,7 @@ class SfmNode(StageNode):
         self._saver = Saver(self._feeds, self._mapper, settings.dense and not settings.localize)
         self._robot = Robot(self, settings, self._on_odometry)
         self._pose_publisher = self.create_publisher(PoseStamped, "acsfm/pose", 30)
-        self._sessions = self.channel(protocol.SESSION, LATCHED)
+        self._bulletins = self.channel(protocol.BULLETIN, LATCHED)
         self._reports = self.channel(protocol.PROGRESS, LATCHED)
         self.listen(protocol.FRAMES, self._on_frame)
         self.listen(protocol.TO_SFM, self._on_record)
@@ -69,7 +69,7 @@ class SfmNode(StageNode):
         self.create_service(SetBool, "acsfm/pause", self._pause)
 
     def beat(self) -> None:
-        self._send_session()
+        self._send_bulletin()
         self._feeds.forget_silent()
         if mapping := self._mapping:
             self._map(mapping, self._draw, mapping)
@@ -165,13 +165,13 @@ class SfmNode(StageNode):
             else:
                 self._saver.exported = record
 
-    def _send_session(self) -> None:
+    def _send_bulletin(self) -> None:
         with self._announcing:  # or an old epoch could be sent after a new one
-            session, epoch = Session(paused=self._paused), ""
+            bulletin, epoch = Bulletin(paused=self._paused), ""
             if mapping := self._mapping:
-                session = Session(self._ingest, mapping.next_keyframe, self._paused)
+                bulletin = Bulletin(self._ingest, mapping.next_keyframe, self._paused)
                 epoch = mapping.epoch
-            self.send(self._sessions, session, epoch)
+            self.send(self._bulletins, bulletin, epoch)
 
     def _report(self, mapping: Mapping, **news: int) -> None:
         with self._announcing:
@@ -229,7 +229,7 @@ class SfmNode(StageNode):
 
     def _begin(self, worker: str) -> None:
         self._progress, self._pose, self._ended, self._ingest = Progress(), None, False, worker
-        self._send_session()
+        self._send_bulletin()
 
     def _replace_map(self) -> tuple[bool, str]:
         if not (old := self._mapping):
@@ -289,6 +289,6 @@ class SfmNode(StageNode):
 
     def _pause(self, request: Any, response: Any) -> Any:
         self._paused = request.data
-        self._send_session()
+        self._send_bulletin()
         response.success, response.message = True, "paused" if request.data else "running"
         return response
