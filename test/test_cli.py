@@ -283,6 +283,16 @@ def test_view_records_camera_and_map(images, tmp_path):
         assert entity in (tmp_path / "run.rrd").read_bytes()
 
 
+def test_far_coordinates_keep_their_millimetres(tmp_path):
+    from plyfile import PlyData
+
+    from acsfm_ros.io.ply import write_ply
+
+    points = np.array([[500_000.001, 5_400_000.002, 3.0]])
+    write_ply(tmp_path / "far.ply", points, np.zeros((1, 3), np.uint8))
+    assert PlyData.read(tmp_path / "far.ply")["vertex"]["y"] == points[:, 1]
+
+
 def test_demo_prints_its_error_and_keeps_the_last_demo(acsfm, capsys, monkeypatch):
     monkeypatch.setattr(commands, "DEMO_FRAMES", 60)
     Path("acsfm_demo").mkdir()

@@ -53,14 +53,14 @@ def render_preview(
 
 def _cloud(sparse: SparseModel, dense: DenseModel | None) -> _Cloud:
     if dense is None or not len(dense.triangles):
-        points = sparse.points.astype(np.float32)
+        points = np.array(sparse.points, order="C")
         lightened = (70 + 0.72 * sparse.colours).astype(np.uint8, order="C")
-        return _Cloud(points, np.zeros_like(points), lightened, 0.0)
+        return _Cloud(points, np.zeros(points.shape, np.float32), lightened, 0.0)
     a, b, c = dense.vertices[dense.triangles[:: len(dense.triangles) // 5000 + 1]].transpose(1, 0, 2)
     area = np.linalg.norm(np.cross(b - a, c - a), axis=1).mean() / 2 * len(dense.triangles)
     stride = len(dense.points) // MAX_POINTS + 1
     points, normals, colours = (np.array(a[::stride], order="C") for a in (dense.points, dense.normals, dense.colours))
-    return _Cloud(points, normals, colours, math.sqrt(area / max(len(points), 1)))
+    return _Cloud(np.asarray(points, np.float64), normals, colours, math.sqrt(area / max(len(points), 1)))
 
 
 def _viewpoint(
@@ -123,7 +123,7 @@ def _labelled(image: np.ndarray, text: str) -> np.ndarray:
 
 @kernel
 def _splat(
-    points: F32x2,
+    points: F64x2,
     normals: F32x2,
     colours: U8x2,
     screen: F64x2,
