@@ -42,7 +42,7 @@ class Level:
 
     def look_at(self, keyframe: int, image: Packed, camera: Camera) -> None:
         """Keep the bearings of a keyframe's straightest edges and the normals of their planes, in its frame."""
-        if self.base_from_cam is not None or (len(self._edges) > MOST_KEYFRAMES and keyframe % 4):
+        if self.base_from_cam is not None or (len(self._edges) > YOUNG and keyframe % 4):
             return
         pixels = np.mgrid[8 : camera.width - 8 : GRID_PX, 8 : camera.height - 8 : GRID_PX].reshape(2, -1).T
         xx, xy, yy, _ = structure(image, np.array(pixels, np.float32, order="C"))
@@ -74,7 +74,8 @@ class Level:
         seen = seen[:: len(seen) // MOST_KEYFRAMES + 1]
         edges = np.hstack([np.empty((2, 0, 3)), *(edges @ pose[:3, :3].T for pose, edges in seen)])
         candidates = _DIRECTIONS[_DIRECTIONS @ head > 0.6]
-        odd = ((candidates @ habit) * candidates).sum(axis=1)
+        upward = np.maximum(candidates @ poses[:, :3, 2].mean(axis=0), 0)  # cameras look down more often than up
+        odd = ((candidates @ habit) * candidates).sum(axis=1) + upward**2
         candidates, odd = candidates[np.argsort(odd)[:CANDIDATES]], np.sort(odd)[:CANDIDATES]
         few = edges[:, :: edges.shape[1] // 600 + 1]
         up = candidates[np.argmax((_agreement(few, candidates.T, 0.04).sum(axis=0) + 1) * np.exp(-HABIT * odd))]

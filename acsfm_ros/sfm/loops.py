@@ -14,6 +14,7 @@ from .map import Map
 from .pose_graph import edges_of, spread
 from .refind import overlapping, refind, search
 from .refine import refine
+from .reports import ties_of
 from .start import FEWEST_SHARED
 
 FEWEST_MATCHES = 15
@@ -44,7 +45,7 @@ def find_tie(world: Map, pair: TwoView, images: dict[int, Packed]) -> Tie | None
     same_map = world.keyframes["map"][held] == world.keyframes["map"][moved]
     if not world.keyframes["started"][[held, moved]].any():
         return None
-    if same_map and world.shared_with(moved)[max(held - 2, 0) : held + 3].max() >= FEWEST_SHARED:
+    if ties_of(world, moved)[held] >= FEWEST_SHARED:
         return None
     matches = pair.matches[world.seen[held, pair.matches[:, 0]] >= 0]
     theirs, ours = world.seen[held, matches[:, 0]], world.seen[moved, matches[:, 1]]
@@ -90,7 +91,7 @@ def close_loop(world: Map, tie: Tie, image: Packed | None) -> np.ndarray:
         world.move(rows[rows >= world.frozen], corrections[rows >= world.frozen])
     _weld(world, tie, image)
     rows = rows[-SEAM:] if slight else rows[max(np.searchsorted(rows, tie.held) - SEAM, 0) :]
-    refine(world, rows, 4)
+    refine(world, rows, 2)
     return rows
 
 

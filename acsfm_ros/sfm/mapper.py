@@ -20,7 +20,7 @@ from .tracker import common
 
 WINDOW, REVISITED = 6, 6
 """Local bundle adjustment moves so many of the newest keyframes, and so many older ones that see the same."""
-STEPS = 3
+STEPS = 2
 CALIBRATING = 120
 TWIN_SHIFT, TWIN_ANGLE_RAD = 0.02, 0.1
 """A keyframe this near to an older one, as a share of the scene's distance and in angle, adds nothing."""

@@ -24,8 +24,15 @@ def sightings_of(world: Map, rows: np.ndarray) -> np.ndarray:
     return sightings[sightings["depth"] > 0]
 
 
+def ties_of(world: Map, row: int) -> np.ndarray:
+    """For every keyframe, the most points that it or one of its two neighbours on each side shares with this one."""
+    shared, maps = np.pad(world.shared_with(row), 2), world.keyframes["map"]
+    shared[row + 2] = 0
+    return np.max([shared[i : i + world.count] for i in range(5)], axis=0) * (maps == maps[row])
+
+
 def covisible_with(world: Map, row: int) -> np.ndarray:
-    shared, ids = world.shared_with(row), world.keyframes["id"]
+    shared, ids = ties_of(world, row), world.keyframes["id"]
     shared[row] = 0
     others = np.flatnonzero(shared)
     return np.column_stack([ids[others], np.full(len(others), ids[row]), shared[others]]).astype(np.int32)

@@ -84,7 +84,7 @@ class IncrementalSfm:
                 self._alignment.scale.measure(rows)
                 for _ in range(0 if world.camera_of(rows[-1]).calibrated else 2):  # each moves the lens's prior on
                     calibrate(world, rows[rows >= world.frozen], 20)
-                calibrate(world, rows[rows >= world.frozen], 8, strictness=FINAL_STRICTNESS)
+                calibrate(world, rows[rows >= world.frozen], 5, strictness=FINAL_STRICTNESS)
                 for row in rows:
                     self._frames.pose_again(world, row)
                 self._alignment.apply(rows, final=True)
