@@ -17,7 +17,7 @@ def setting(default: Any, doc: str, least: float = 0) -> Any:
 class Config:
     """Settings of the five stages. None is an inlier threshold: those are estimated."""
 
-    max_tracks: int = setting(400, "Corners followed from frame to frame.", least=50)
+    max_tracks: int = setting(340, "Corners followed from frame to frame.", least=50)
     work_megapixels: float = setting(0.6, "Video frames are halved for work until they fit this size.", least=0.05)
     dense: bool = setting(True, "Build the dense cloud and the mesh.")
     anchors: bool = setting(True, "Complete blank surfaces with shape anchors and planes.")

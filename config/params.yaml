@@ -2,7 +2,7 @@
 /**:
   ros__parameters:
     # Corners followed from frame to frame.
-    max_tracks: 400
+    max_tracks: 340
     # Video frames are halved for work until they fit this size.
     work_megapixels: 0.6
     # Build the dense cloud and the mesh.

@@ -10,7 +10,7 @@ from ..jit import F32x2, F32x3, I32x1, kernel
 from ..records import DepthMap
 from .views import projection
 
-TOLERANCE, BEND_TOLERANCE = 0.012, 0.04
+TOLERANCE, BEND_TOLERANCE = 0.013, 0.04
 """Shares of the depth within which two maps show the same surface: once they are bent together, and before."""
 BEND_STRIDE, BEND_SIGMA = 4, 4.0
 LEAST_SUPPORT, AMPLE_SUPPORT = 0.1, 0.3

@@ -29,7 +29,7 @@ JUDGES, QUICK_JUDGES = 20, 4
 """The nearest depth maps that one is checked against: at the end, and for streaming."""
 COMPLETED_AT_ONCE = 4
 """The newest views, which a snapshot gives to the anchors."""
-BENDS = 2
+BENDS = 4
 WAIT_S = 0.7
 """How long after its own time a keyframe may wait for further sources."""
 MOST_AT_ONCE = 320

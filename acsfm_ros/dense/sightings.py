@@ -9,7 +9,7 @@ import numpy as np
 from ..geometry.camera import Camera
 
 LEAST_POINTS = 10
-SPREAD = 0.015
+SPREAD = 0.01
 """Of good points about the fit, in inverse typical depths."""
 
 

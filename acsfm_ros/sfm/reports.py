@@ -6,7 +6,7 @@ from ..geometry.rays import positions
 from ..records import SIGHTING
 from .map import MEASURED_PX, Map
 
-SOLID_PX = 1.5 * MEASURED_PX
+SOLID_PX = 3 * MEASURED_PX
 
 
 def sightings_of(world: Map, rows: np.ndarray) -> np.ndarray:
