@@ -21,6 +21,8 @@ from .tracker import common
 WINDOW, REVISITED = 6, 6
 """Local bundle adjustment moves so many of the newest keyframes, and so many older ones that see the same."""
 STEPS = 2
+ON_TRIAL = 8
+"""So many first keyframes of a map test its start again."""
 CALIBRATING = 120
 TWIN_SHIFT, TWIN_ANGLE_RAD = 0.02, 0.1
 """A keyframe this near to an older one, as a share of the scene's distance and in angle, adds nothing."""
@@ -73,8 +75,8 @@ class Mapper:
         if len(slots) >= FEWEST_INLIERS and (
             is_doubtful(located, camera) or world.is_measured(points).sum() < FEWEST_SHARED
         ):
-            starts, parallax_deg, _, _ = poses_from_pair(world, row - 1, row)
-            world.keyframes["turned"][row] = parallax_deg == 0
+            pair = poses_from_pair(world, row - 1, row)
+            world.keyframes["turned"][row], starts = pair.is_turn, pair.rivals
             located = best_of([located, *(refine_pose(camera, start.world_from_cam, *problem) for start in starts)])
         if located is None:
             world.observe(row, slots, -1)
@@ -117,6 +119,8 @@ class Mapper:
         rows = world.rows_of(world.keyframes["map"][row])
         if not world.keyframes["started"][row]:
             return rows if try_to_start(world, self.frames) else rows[:0]
+        if len(rows) <= ON_TRIAL and rows[0] >= world.frozen and try_to_start(world, self.frames):
+            return rows
         refind(world, row, image)
         shared = world.shared_with(row)
         shared[rows[-WINDOW:]] = 0

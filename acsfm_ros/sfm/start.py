@@ -1,9 +1,12 @@
 """Starting a map. Until parallax is measured its points all lie at one distance, which is enough to follow a turn."""
 
+from dataclasses import dataclass
+
+import cv2
 import numpy as np
 
 from ..acransac import Outcome, estimate_essential
-from ..geometry.poses import invert
+from ..geometry.poses import invert, pose_from
 from ..geometry.rays import RHO
 from .frames import Frames
 from .locate import Located, flow_window_px, locate, refine_pose
@@ -12,68 +15,92 @@ from .refine import measure_distance, refine
 from .tracker import common
 
 LEAST_PARALLAX_DEG = 1.0
-PATIENT_PARALLAX_DEG = 6.0
-"""A plane's two poses are kept until a third view decides, or until the parallax is this large."""
+DECISIVE, PATIENT_PARALLAX_DEG = 1.3, 4.0
+"""Rival poses are kept until all but one fit so many times worse, or until each has this much parallax."""
+SAME_DIRECTION, SAME_START = 0.97, 0.9
+"""Cosines between two directions of travel."""
 FEWEST_SHARED = 30
 
 
-def poses_from_pair(world: Map, first: int, second: int) -> tuple[list[Located], float, np.ndarray, np.ndarray]:
-    """Each pose of the second keyframe that its tracks from the first allow, scaled to keep the points' median
-    distance; the parallax in degrees, 0 for a mere turn; and the shared points with their slots in the second."""
+@dataclass(frozen=True)
+class Pair:
+    """What the tracks between two keyframes say of the second one's pose."""
+
+    points: np.ndarray
+    slots: np.ndarray
+    """Of the shared points, in the second keyframe."""
+    rivals: list[Located]
+    """Each pose that they allow, scaled to keep the points' median distance."""
+    is_turn: bool
+
+
+def poses_from_pair(world: Map, first: int, second: int) -> Pair:
     camera, features = world.camera_of(second), world.keyframes["features"][second]
-    _, ours, slots = np.intersect1d(world.seen[first], world.seen[second, :features], return_indices=True)
-    ours, slots = ours[world.seen[first, ours] >= 0], slots[world.seen[first, ours] >= 0]
-    points, pixels = world.seen[second, slots], world.pixels[second, slots]
-    fit = estimate_essential(
-        world.pixels[first, ours, :2], pixels[:, :2], camera, max_iterations=300, window_px=flow_window_px(camera)
-    )
+    points, ours, slots = np.intersect1d(world.seen[first], world.seen[second, :features], return_indices=True)
+    points, ours, slots = points[points >= 0], ours[points >= 0], slots[points >= 0]
+    before, marks, origin = world.pixels[first, ours, :2], world.pixels[second, slots], world.poses[first]
+    fit = estimate_essential(before, marks[:, :2], camera, max_iterations=300, window_px=flow_window_px(camera))
     if fit is None or fit.outcome == Outcome.ROTATION_ONLY:
-        return [], 0.0 if fit else np.nan, points, slots
-    rays = np.ones((len(points), 7))
-    rays[:, :3], rays[:, 3:RHO] = (
-        world.poses[first, :3, 3],
-        camera.bearings(world.pixels[first, ours, :2]) @ world.poses[first, :3, :3].T,
-    )
-    rays[:, RHO] = 0.05
-    candidates = []
-    for second_from_first in (fit.second_from_first, *fit.alternatives):
-        first_from_second = invert(second_from_first)
-        unit = refine_pose(camera, world.poses[first] @ first_from_second, rays, np.full(len(rays), 1e-3), pixels, 0)
-        if unit is not None:
+        return Pair(points, slots, [], fit is not None)
+    bearings, rays = camera.bearings(before), np.full((len(points), 7), 0.05)
+    rays[:, :3], rays[:, 3:RHO] = origin[:3, 3], bearings @ origin[:3, :3].T
+    rivals, directions = [], np.empty((0, 3))
+    planar = _planar_poses(bearings[fit.inliers], camera.bearings(marks[fit.inliers, :2]))
+    for second_from_first in (fit.second_from_first, *fit.alternatives, *planar):
+        unit = refine_pose(camera, origin @ invert(second_from_first), rays, np.full(len(rays), 1e-3), marks)
+        if unit is None:
+            continue
+        shift = unit.world_from_cam[:3, 3] - origin[:3, 3]
+        if not (directions @ shift > SAME_DIRECTION * np.linalg.norm(shift)).any():
+            directions = np.vstack([directions, shift / np.linalg.norm(shift)])
             scale = np.median((unit.rho / world.points["ray"][points, RHO])[unit.inliers])
-            first_from_second[:3, 3] *= scale
-            pose = world.poses[first] @ first_from_second
-            candidates.append(Located(pose, unit.rho / scale, unit.errors_px, unit.threshold_px, unit.log10_nfa))
-    return candidates, fit.parallax_deg, points, slots
+            pose = pose_from(unit.world_from_cam[:3, :3], origin[:3, 3] + scale * shift)
+            rivals.append(Located(pose, unit.rho / scale, unit.errors_px, unit.threshold_px, unit.log10_nfa))
+    return Pair(points, slots, rivals, False)
+
+
+def _planar_poses(before: np.ndarray, after: np.ndarray) -> list[np.ndarray]:
+    """The two poses of the plane that fits best. Over a short baseline, any shallow scene allows both."""
+    ahead = (before[:, 2] > 0.2) & (after[:, 2] > 0.2)
+    views = [rays[ahead, :2] / rays[ahead, 2:] for rays in (before, after)]
+    if ahead.sum() < 8 or (homography := cv2.findHomography(*views)[0]) is None:
+        return []
+    motions = zip(*cv2.decomposeHomographyMat(homography, np.eye(3))[1:])
+    return [pose_from(turn, t[:, 0] / np.linalg.norm(t)) for turn, t, normal in motions if normal[2, 0] > 0 and t.any()]
 
 
 def try_to_start(world: Map, frames: Frames) -> bool:
-    """Measure the first depths between the newest keyframe and the oldest that shares enough tracks with it."""
+    """Measure the first depths between the newest keyframe and the oldest that shares enough tracks with it.
+
+    A map that has started starts again if this longer baseline points another way. Gives whether it did.
+    """
     row = world.count - 1
     shared = world.shared_with(row)[:row]
     enough = np.flatnonzero(shared >= max(FEWEST_SHARED, 0.3 * shared.max(initial=0)))
-    if not len(enough):
+    if not len(enough) or not (pair := poses_from_pair(world, first := enough[0], row)).rivals:
         return False
-    first = enough[0]
-    candidates, parallax_deg, points, slots = poses_from_pair(world, first, row)
-    if not candidates or parallax_deg < LEAST_PARALLAX_DEG:
+    rivals = pair.rivals
+    errors = np.array([_error(world, frames, first, pair, rival) for rival in rivals] if len(rivals) > 1 else [1.0])
+    parallaxes_deg = np.array([_parallax_deg(world, first, pair, rival) for rival in rivals])
+    alive, best = errors < DECISIVE * errors.min(), errors.argmin()
+    if parallaxes_deg[alive].min() < (LEAST_PARALLAX_DEG if alive.sum() == 1 else PATIENT_PARALLAX_DEG):
         return False
-    chosen = candidates[0]
-    if len(candidates) > 1:
-        errors = [_error_between(world, frames, first, candidate, points, slots) for candidate in candidates]
-        if not max(errors) > 1.3 * min(errors) and parallax_deg < PATIENT_PARALLAX_DEG:
+    chosen, rows = rivals[best], world.rows_of(world.keyframes["map"][row])
+    if world.keyframes["started"][row]:
+        ours, theirs = (pose[:3, 3] - world.poses[first, :3, 3] for pose in (world.poses[row], chosen.world_from_cam))
+        if ours @ theirs > SAME_START * np.linalg.norm(ours) * np.linalg.norm(theirs):
             return False
-        chosen = candidates[int(np.argmin(errors))]
-    world.points["ray"][points[chosen.inliers], RHO] = chosen.rho[chosen.inliers]
-    world.points["parallax_px"][points[chosen.inliers]] = np.radians(parallax_deg) * world.camera_of(row).focal_px
+        _forget_depths(world, rows)
+    points = pair.points[chosen.inliers]
+    world.points["ray"][points, RHO] = chosen.rho[chosen.inliers]
+    world.points["parallax_px"][points] = np.radians(parallaxes_deg[best]) * world.camera_of(row).focal_px
     for later in range(first + 1, row + 1):
-        own = np.flatnonzero(np.isin(world.seen[later], points[chosen.inliers]))
+        own = np.flatnonzero(np.isin(world.seen[later], points))
         known = world.seen[later, own]
         problem = world.points["ray"][known], world.stiffness(known), world.pixels[later, own]
         located = chosen if later == row else locate(world.camera_of(later), world.poses[later], *problem)
         if located is not None:
             world.move(np.array([later]), located.world_from_cam @ invert(world.poses[later]))
-    rows = world.rows_of(world.keyframes["map"][row])
     world.keyframes["started"][rows] = True
     refine(world, rows, 20)
     world.keyframes["threshold_px"][rows] = np.minimum(world.keyframes["threshold_px"][rows], 3 * chosen.threshold_px)
@@ -83,21 +110,28 @@ def try_to_start(world: Map, frames: Frames) -> bool:
     return True
 
 
-def _error_between(
-    world: Map, frames: Frames, first: int, candidate: Located, points: np.ndarray, slots: np.ndarray
-) -> float:
-    """The mean error, under this candidate's depths, of the frame halfway between the two keyframes."""
-    ids = world.keyframes["id"][first:]
+def _forget_depths(world: Map, rows: np.ndarray) -> None:
+    points = world.points_of(rows)
+    world.points["parallax_px"][points] = 0
+    world.points["ray"][points, RHO] = world.points["prior_rho"][points] = 1 / world.keyframes["distance"][rows[-1]]
+
+
+def _parallax_deg(world: Map, first: int, pair: Pair, rival: Located) -> float:
+    shift = rival.world_from_cam[:3, 3] - world.poses[first, :3, 3]
+    across = np.linalg.norm(np.cross(world.points["ray"][pair.points, 3:RHO], shift), axis=1)
+    return float(np.degrees(np.median((across * rival.rho)[rival.inliers])))
+
+
+def _error(world: Map, frames: Frames, first: int, pair: Pair, rival: Located) -> float:
+    """The mean error under this rival's depths, in the second keyframe and in two third views between the two."""
+    ids, order = world.keyframes["id"][first:], np.argsort(pair.slots)
     between = [tracks for keyframe in ids[:-1] for _, tracks in frames.tracks[keyframe]][1:]
-    if not between:
-        return np.inf
-    order = np.argsort(slots)
-    order = order[candidate.inliers[order]]
-    tracks = between[len(between) // 2]
-    ours, theirs = common(frames.track_ids[ids[-1]][slots[order]], tracks.ids)
-    rays = world.points["ray"][points[order[ours]]]
-    rays[:, RHO] = candidate.rho[order[ours]]
-    located = refine_pose(
-        world.camera_of(first), world.poses[first], rays, np.full(len(rays), 1e12), tracks.pixels[theirs]
-    )
-    return float(np.minimum(located.errors_px, 3 * candidate.threshold_px).mean()) if located else 1e9
+    most_px = 3 * min(each.threshold_px for each in pair.rivals)
+    errors = [rival.errors_px]
+    for tracks in between[len(between) // 2 :: len(between) // 4 + 1]:
+        ours, theirs = common(frames.track_ids[ids[-1]][pair.slots[order]], tracks.ids)
+        rays, marks = world.points["ray"][pair.points[order[ours]]], world.pixels[-1, pair.slots[order[ours]]]
+        rays[:, RHO], marks[:, :2] = rival.rho[order[ours]], tracks.pixels[theirs]
+        located = refine_pose(world.camera_of(first), world.poses[first], rays, np.full(len(rays), 1e12), marks)
+        errors.append(located.errors_px if located else np.full(len(rays), most_px))
+    return float(np.minimum(np.concatenate(errors), most_px).mean()) + 1e-9
