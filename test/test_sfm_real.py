@@ -1,5 +1,7 @@
 """The video stages on real clips, loosely: the targets are in benchmarks/."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 from video_scenes import run
@@ -20,3 +22,8 @@ def test_an_uncalibrated_walk_round_corridors_closes_its_loop(data):
     centres = result.model.trajectory.world_from_cam[:, :3, 3]
     assert result.posed == 1 and result.model.loops >= 1
     assert np.linalg.norm(centres[12] - centres[236]) < 0.03 * np.linalg.norm(np.diff(centres, axis=0), axis=1).sum()
+
+
+def test_a_start_on_the_wrong_one_of_a_planes_poses_is_undone(data):
+    frames = open_source(data / "lounge" / "video.mp4", Camera.from_file(data / "lounge" / "camera.yaml"))
+    assert run(islice(frames, 50), Config()).errors(read_tum(data / "lounge" / "groundtruth.tum"))[0] < 0.1

@@ -9,7 +9,7 @@ from ..acransac import Outcome, estimate_essential
 from ..geometry.poses import invert, pose_from
 from ..geometry.rays import RHO
 from .frames import Frames
-from .locate import Located, flow_window_px, locate, refine_pose
+from .locate import Located, best_of, flow_window_px, locate, refine_pose
 from .map import Map
 from .refine import measure_distance, refine
 from .tracker import common
@@ -44,12 +44,15 @@ def poses_from_pair(world: Map, first: int, second: int) -> Pair:
         return Pair(points, slots, [], fit is not None)
     bearings, rays = camera.bearings(before), np.full((len(points), 7), 0.05)
     rays[:, :3], rays[:, 3:RHO] = origin[:3, 3], bearings @ origin[:3, :3].T
-    rivals, directions = [], np.empty((0, 3))
+    rivals, directions, slack = [], np.empty((0, 3)), np.full(len(rays), 1e-3)
     planar = _planar_poses(bearings[fit.inliers], camera.bearings(marks[fit.inliers, :2]))
-    for second_from_first in (fit.second_from_first, *fit.alternatives, *planar):
-        unit = refine_pose(camera, origin @ invert(second_from_first), rays, np.full(len(rays), 1e-3), marks)
-        if unit is None:
+    incumbent = [invert(world.poses[second]) @ origin] if (world.poses[second] != origin)[:3, 3].any() else []
+    for motion in (fit.second_from_first, *fit.alternatives, *incumbent, *planar):
+        pose = origin @ invert(pose_from(motion[:3, :3], motion[:3, 3] / np.linalg.norm(motion[:3, 3])))
+        if (unit := refine_pose(camera, pose, rays, slack, marks, 0)) is None:
             continue
+        triangulated = np.column_stack([rays[:, :RHO], unit.rho])
+        unit = best_of([unit, refine_pose(camera, pose, triangulated, slack, marks)]) or unit
         shift = unit.world_from_cam[:3, 3] - origin[:3, 3]
         if not (directions @ shift > SAME_DIRECTION * np.linalg.norm(shift)).any():
             directions = np.vstack([directions, shift / np.linalg.norm(shift)])
@@ -66,7 +69,7 @@ def _planar_poses(before: np.ndarray, after: np.ndarray) -> list[np.ndarray]:
     if ahead.sum() < 8 or (homography := cv2.findHomography(*views)[0]) is None:
         return []
     motions = zip(*cv2.decomposeHomographyMat(homography, np.eye(3))[1:])
-    return [pose_from(turn, t[:, 0] / np.linalg.norm(t)) for turn, t, normal in motions if normal[2, 0] > 0 and t.any()]
+    return [pose_from(turn, t[:, 0]) for turn, t, normal in motions if normal[2, 0] > 0 and t.any()]
 
 
 def try_to_start(world: Map, frames: Frames) -> bool:
@@ -88,7 +91,7 @@ def try_to_start(world: Map, frames: Frames) -> bool:
     chosen, rows = rivals[best], world.rows_of(world.keyframes["map"][row])
     if world.keyframes["started"][row]:
         ours, theirs = (pose[:3, 3] - world.poses[first, :3, 3] for pose in (world.poses[row], chosen.world_from_cam))
-        if ours @ theirs > SAME_START * np.linalg.norm(ours) * np.linalg.norm(theirs):
+        if alive.sum() > 1 or ours @ theirs > SAME_START * np.linalg.norm(ours) * np.linalg.norm(theirs):
             return False
         _forget_depths(world, rows)
     points = pair.points[chosen.inliers]
