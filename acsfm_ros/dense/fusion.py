@@ -23,7 +23,7 @@ FEW_VIEWS = 20
 """With fewer maps than this, one of them is enough for a piece of the mesh."""
 PREVIEW_CELLS = 300_000
 """A preview with more cells than this starts again, coarser."""
-PREVIEW_STRIDE, PREVIEW_COARSENESS = 2, 3.0
+PREVIEW_STRIDE, PREVIEW_COARSENESS = 2, 2.6
 
 
 def empty_model() -> DenseModel:
