@@ -162,8 +162,13 @@ def test_nodes_may_start_late_and_restart(ros, probe, clip):
         camera.connect(frames[0])
         camera.play(frames)
         newest = clip.times[frames[-1]]
-        path = probe.wait(lambda: stamp_of((poses := probe.heard["path"][-1].poses)[-1]) == newest and poses)
-        assert stamp_of(path[0]) < clip.times[10] and error_m(ros.trajectory_in(path), clip) < 0.02
+
+        def whole_path():  # the pair that merges the new frames with the old map may be verified a little later
+            poses = probe.heard["path"][-1].poses
+            return stamp_of(poses[0]) < clip.times[10] and stamp_of(poses[-1]) == newest and poses
+
+        path = probe.wait(whole_path, "for one path from the first frames to the newest")
+        assert error_m(ros.trajectory_in(path), clip) < 0.02
 
     nodes["pair_scheduler"].stop(signal.SIGKILL)
     probe.start("pair_scheduler")

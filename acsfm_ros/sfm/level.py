@@ -17,8 +17,10 @@ TOLERATED_RAD, TOLERATED_METRIC_RAD = 0.15, 0.01
 """A running map is turned only when it leans by more, since every turn makes the published pose jump."""
 
 
+UNNOTICED = 0.003
+"""Or when that jump is below this share of the scene's distance."""
 YOUNG = 9
-"""Up to this many keyframes the camera is still near the origin, and a turn about that moves it little."""
+"""Edges are taken from so many first keyframes, and then from every fourth."""
 
 
 CANDIDATES, HABIT = 300, 2.0
@@ -89,13 +91,15 @@ class Level:
         """The rotation that levels a map: when it starts, when it has doubled and leans, and at the end."""
         first = self._world.keyframes[rows[0]]
         checked = self._checked.get(first["map"], 0)
-        is_young = not checked or len(rows) <= YOUNG
+
         if len(rows) < 2 * checked and not final:
             return np.eye(3)
         self._checked[first["map"]], up = len(rows), self.up(rows)
         lean = np.arccos(np.clip(up[2], -1, 1))
         is_exact = first["metric"] or self.base_from_cam is not None
-        if not (final or is_young) and lean < (TOLERATED_METRIC_RAD if is_exact else TOLERATED_RAD):
+        reach = np.linalg.norm(self._world.poses[rows[-1], :3, 3]) / first["distance"]
+        is_unnoticed = not checked or lean * reach < UNNOTICED
+        if not (final or is_unnoticed) and lean < (TOLERATED_METRIC_RAD if is_exact else TOLERATED_RAD):
             return np.eye(3)
         return cv2.Rodrigues(lean * _unit(np.array([up[1] + 1e-12, -up[0], 0])))[0]
 

@@ -16,7 +16,7 @@ from .tracker import common
 
 LEAST_PARALLAX_DEG = 1.0
 DECISIVE, PATIENT_PARALLAX_DEG = 1.3, 4.0
-"""Rival poses are kept until all but one fit so many times worse, or until each has this much parallax."""
+"""Rival poses are kept until all but one fit so many times worse, or until the best has this much parallax."""
 SAME_DIRECTION, SAME_START = 0.97, 0.9
 """Cosines between two directions of travel."""
 FEWEST_SHARED = 30
@@ -84,9 +84,9 @@ def try_to_start(world: Map, frames: Frames) -> bool:
         return False
     rivals = pair.rivals
     errors = np.array([_error(world, frames, first, pair, rival) for rival in rivals] if len(rivals) > 1 else [1.0])
-    parallaxes_deg = np.array([_parallax_deg(world, first, pair, rival) for rival in rivals])
     alive, best = errors < DECISIVE * errors.min(), errors.argmin()
-    if parallaxes_deg[alive].min() < (LEAST_PARALLAX_DEG if alive.sum() == 1 else PATIENT_PARALLAX_DEG):
+    parallax_deg = _parallax_deg(world, first, pair, rivals[best])
+    if parallax_deg < (LEAST_PARALLAX_DEG if alive.sum() == 1 else PATIENT_PARALLAX_DEG):
         return False
     chosen, rows = rivals[best], world.rows_of(world.keyframes["map"][row])
     if world.keyframes["started"][row]:
@@ -96,7 +96,7 @@ def try_to_start(world: Map, frames: Frames) -> bool:
         _forget_depths(world, rows)
     points = pair.points[chosen.inliers]
     world.points["ray"][points, RHO] = chosen.rho[chosen.inliers]
-    world.points["parallax_px"][points] = np.radians(parallaxes_deg[best]) * world.camera_of(row).focal_px
+    world.points["parallax_px"][points] = np.radians(parallax_deg) * world.camera_of(row).focal_px
     for later in range(first + 1, row + 1):
         own = np.flatnonzero(np.isin(world.seen[later], points))
         known = world.seen[later, own]
