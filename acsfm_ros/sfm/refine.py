@@ -16,6 +16,8 @@ FINAL_STRICTNESS = 0.35
 """Cauchy's scale is the a contrario threshold, and this share of it once no drift is left to explain large errors."""
 PATIENCE = 3.0
 """An observation goes when its error is this many thresholds: below that it may be a sign of drift, not a mistake."""
+GAUGE_PX = 2000.0
+"""The cost, as an error in one image, of changing the held distance by the scene's own."""
 TRUSTED_AT = 240
 """A calibration that has shown no distortion in so many keyframes is not tested again."""
 NOTICEABLE = 0.002
@@ -48,8 +50,18 @@ class _Problem:
             lens_of_view=np.searchsorted(ids, world.keyframes["camera"]),
             free_lenses=np.array([key in lenses for key in ids]), free_focals=free_focals,
             depth_prior=np.column_stack([prior_rho, (DEPTH_PRIOR_PX / prior_rho) ** 2]),
-            spans=weighted_spans(world, np.flatnonzero(self.free)),
+            spans=np.vstack([weighted_spans(world, np.flatnonzero(self.free)), self._gauge()]),
         )  # fmt: skip
+
+    def _gauge(self) -> np.ndarray:
+        """With so few keyframes held, the depth priors would change the scale: hold the longest distance from one."""
+        world, rows = self.world, np.flatnonzero(np.bincount(self.seen.rows))
+        held = rows[~self.free[rows]]
+        if len(held) > 2 or world.keyframes["metric"][held[0]]:
+            return np.empty((0, 4))
+        lengths = np.linalg.norm(world.poses[rows, :3, 3] - world.poses[held[0], :3, 3], axis=1)
+        ends = sorted([held[0], rows[lengths.argmax()]])
+        return np.array([[*ends, lengths.max(), (GAUGE_PX / world.keyframes["distance"][held[0]]) ** 2]])
 
     def adopt(self, result: Adjusted) -> None:
         world, seen = self.world, self.seen
