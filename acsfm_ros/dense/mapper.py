@@ -30,7 +30,7 @@ JUDGES, QUICK_JUDGES = 20, 4
 COMPLETED_AT_ONCE = 4
 """The newest views, which a snapshot gives to the anchors."""
 BENDS = 4
-WAIT_S = 0.7
+WAIT_S = 0.55
 """How long after its own time a keyframe may wait for further sources."""
 MOST_AT_ONCE = 320
 """More depth maps than this are finished in batches, and fused ever more coarsely, so that memory stays bounded."""
