@@ -13,11 +13,11 @@ from .views import View
 
 ORIGIN_WEIGHT = np.array([1, 0.6, 1], np.float32)
 """By `Origin`: what a pixel's confidence counts for."""
-CELL_PX = 1.15
+CELL_PX = 1.25
 """The side of a cell of the cloud, in pixels at the typical depth."""
-VOXEL_CELLS = 2.2
+VOXEL_CELLS = 2.0
 """The side of a voxel of the mesh."""
-LEAST_WEIGHT = 0.8
+LEAST_WEIGHT = 0.85
 """Of the pixels in a cell, for it to give a point."""
 FEW_VIEWS = 20
 """With fewer maps than this, one of them is enough for a piece of the mesh."""
