@@ -45,9 +45,9 @@ def test_a_played_bag_gives_metres_tf_and_a_grid(ros, probe, robot, bag, tmp_pat
     assert probe.heard["tf"][0].transforms[0].child_frame_id == "acsfm_camera"  # nothing before the first pose
     assert {link.header.frame_id for message in probe.heard["tf"] for link in message.transforms} == {"map"}
 
-    # A busy machine streams fewer depth maps. The target of nine tenths is the benchmark's to measure.
+    # This run covers close to 0.9 of the walls, a little more or less from run to run. The benchmark holds the target.
     occupied, inside = robot.grid_shares(robot.last_grid(probe))
-    assert occupied > 0.75 and inside < 0.005
+    assert occupied > 0.85 and inside < 0.005
 
     depth = probe.wait(lambda: probe.heard["depth"])[-1]
     true = robot.walk.depth(robot.clip.times.tolist().index(stamp_of(depth)))
