@@ -4,6 +4,7 @@ from .dense import DenseModel, DepthMap, Origin
 from .frames import Frame, Keyframe, Tracks
 from .maps import SIGHTING, MapUpdate, Pose, SparseModel, State
 from .pairs import Outcome, PairRequest, TwoView
+from .quality import Quality, Stretch
 
 __all__ = [
     "SIGHTING",
@@ -16,8 +17,10 @@ __all__ = [
     "Outcome",
     "PairRequest",
     "Pose",
+    "Quality",
     "SparseModel",
     "State",
+    "Stretch",
     "Tracks",
     "TwoView",
 ]

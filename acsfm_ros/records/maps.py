@@ -7,6 +7,7 @@ import numpy as np
 
 from ..geometry.camera import Camera
 from ..geometry.poses import Trajectory
+from .quality import Quality
 
 SIGHTING = np.dtype([("keyframe", "i4"), ("point", "i4"), ("pixel", "f4", 2), ("depth", "f4")])
 """A point with measured depth, as one keyframe sees it. Depth is along optical z."""
@@ -86,3 +87,4 @@ class SparseModel:
     """A unit vector: z, except in the frame of given poses."""
     earlier: tuple[Trajectory, ...] = ()
     """The paths of earlier recordings in this map, where the clock started again after them."""
+    quality: Quality = field(default_factory=Quality)
