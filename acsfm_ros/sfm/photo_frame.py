@@ -4,8 +4,8 @@ import numpy as np
 
 from ..geometry.poses import Trajectory, invert, pose_from
 from ..geometry.rays import positions
+from .floor import floor_below
 from .photo_map import PhotoMap
-from .scale import floor_below
 
 UPRIGHT = 0.003
 """The weight of holding the camera upright, against that of holding its x axis level."""
