@@ -10,8 +10,9 @@ import pytest
 from acsfm_ros.geometry.poses import invert
 from acsfm_ros.io.map_file import MapFile
 from acsfm_ros.io.transforms import stamp_of
+from acsfm_ros.synthetic import render_walk
 
-ERROR = 2
+WARN, ERROR = 1, 2
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +68,45 @@ def test_a_played_bag_gives_metres_tf_and_a_grid(ros, probe, robot, bag, tmp_pat
     count = len(probe.transforms("odom"))
     probe.send_odometry(robot.odom_from_base[-1], last + 2)
     assert probe.call("pause", True).success and len(probe.transforms("odom")) == count
+
+
+def test_late_odometry_and_a_new_room_after_darkness_move_neither_the_robot_nor_the_grid(ros, probe, robot):
+    probe.start("all_nodes", anchors=False)
+    probe.listen("tf", "pose", "path", "map", "depth")
+    probe.send_transform("base_link", "camera_optical", robot.base_from_cam)
+    times, late, dark, new = robot.clip.times, range(50, 70), range(70, 75), range(75, 140)
+    player = ros.Player(probe, robot.clip)
+
+    def send_odometry(*indices):
+        for index in indices:
+            probe.send_odometry(robot.odom_from_base[index], times[index])
+            if probe.transforms("odom"):
+                probe.wait(lambda index=index: stamp_of(probe.transforms("odom")[-1]) > times[index] + 0.15)
+
+    player.before_each = send_odometry
+    player.play(range(late[0]))
+    player.before_each = lambda index: None
+    player.play(late)
+    assert probe.said("incremental_sfm", "the odometry is late")["level"] == WARN
+    send_odometry(*late)
+
+    other_room = render_walk(seed=1, trajectory=robot.walk.trajectory)
+    for index in [*dark, *new]:
+        send_odometry(index)
+        image = other_room.image(index) if index in new else np.zeros_like(robot.clip.images[0])
+        player.wait_until_posed(player.send_image(image, times[index]))
+    assert probe.said("incremental_sfm", "not joined")["level"] == WARN
+    corrections = probe.transforms("odom")
+    held = [ros.pose_in(link) for link in corrections if stamp_of(link) > times[new[0]] + 0.2]
+    assert len(held) > 50 and not np.ptp(held, axis=0).any()
+    assert robot.errors_m([link for link in corrections if stamp_of(link) < times[new[0]]]).max() < 0.05
+
+    assert probe.call("save").success
+    grid = probe.wait(lambda: stamp_of(probe.heard["map"][-1]) > times[new[10]] and probe.heard["map"][-1])
+    before = [grid for grid in probe.heard["map"] if stamp_of(grid) < times[dark[0]]][-1]
+    assert robot.grid_shares(grid)[1] < 0.005 and grid.data.count(0) >= 0.9 * before.data.count(0) > 0
+    stamped = [*probe.heard["pose"], *probe.heard["depth"], *probe.transforms("acsfm_camera")]
+    assert max(map(stamp_of, [*stamped, *probe.heard["path"][-1].poses])) == times[late[-1]]
 
 
 def test_a_source_is_read_whole_and_saved_and_then_localised_in(ros, probe, robot, bag, tmp_path):

@@ -2,7 +2,7 @@
 
 from .dense import DenseModel, DepthMap, Origin
 from .frames import Frame, Keyframe, Tracks
-from .maps import SIGHTING, MapUpdate, Pose, SparseModel, State
+from .maps import SIGHTING, Home, MapUpdate, Pose, SparseModel, State
 from .pairs import Outcome, PairRequest, TwoView
 from .quality import Quality, Stretch
 
@@ -11,6 +11,7 @@ __all__ = [
     "DenseModel",
     "DepthMap",
     "Frame",
+    "Home",
     "Keyframe",
     "MapUpdate",
     "Origin",

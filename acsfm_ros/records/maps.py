@@ -35,6 +35,17 @@ class Pose:
 
 
 @dataclass(frozen=True)
+class Home:
+    """The one map that a host publishes in."""
+
+    map_id: int = -1
+    """-1 until a map has started, and for a host that takes poses from any map."""
+    metric: bool = False
+    is_final: bool = False
+    """Whether no other map can take its place."""
+
+
+@dataclass(frozen=True)
 class MapUpdate:
     """The map after one step of mapping. Poses are complete; the rest covers only what the step touched."""
 
@@ -57,6 +68,7 @@ class MapUpdate:
     metric: bool
     corrections: int
     """Counts the loops, merges and changes of scale or level: when it grows, old poses have moved."""
+    home: Home = Home()
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """`dense_mapper`: depth, the dense cloud, the mesh and the occupancy grid."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,9 +55,9 @@ class DenseNode(FollowerNode):
         for keyframe, stamp_ns in zip(step.keyframes, step.stamps_ns):
             self._stamps_ns[keyframe.id] = stamp_ns
             self.stage.add_keyframe(keyframe)
-        self._update = step.update
-        for depth_map in self.stage.add_update(step.update):
-            self._publish_depth(depth_map, step.update)
+        self._update = update = _seen_from_home(step.update)
+        for depth_map in self.stage.add_update(update):
+            self._publish_depth(depth_map, update)
         for culled in step.update.culled.tolist():
             self._stamps_ns.pop(culled, None)
         self._refresh()
@@ -66,6 +67,8 @@ class DenseNode(FollowerNode):
             dense = self.stage.finish(record.update)
             self.send(self.to_sfm, Exported(record.number, dense, self._occupancy(record.update)))
             self._depth_maps += 1
+            if self._update and self._update.active_map != record.update.active_map:
+                self.stage.add_update(_seen_from_home(record.update))
         else:
             super().process(record)
 
@@ -111,6 +114,12 @@ class DenseNode(FollowerNode):
             return None
         views = [view for view in self.stage.depth_maps() if view.map_id == update.active_map]
         return occupancy_grid(views, self.settings.camera_height_m)
+
+
+def _seen_from_home(update: MapUpdate) -> MapUpdate:
+    """The stage shows the active map, and the topics must show `map` wherever the camera is."""
+    home = update.home
+    return replace(update, active_map=home.map_id, metric=home.metric) if home.map_id >= 0 else update
 
 
 def _cloud_message(header: Header, surface: DenseModel) -> PointCloud2:

@@ -20,9 +20,9 @@ from .background import Background
 from .camera_topics import CameraTopics
 from .messages import stamp_ns_of
 from .node import ERROR, LATCHED, OK, WARN, ClientNode, Status
-from .protocol import FRAMES, INGEST, PROGRESS, SILENT_S, Bulletin, EndOfInput, Hello, Observation, Progress
+from .protocol import FRAMES, INGEST, OVERLOADED, PROGRESS, SILENT_S, Bulletin, EndOfInput, Hello, Observation, Progress
 from .settings import path_of
-from .stream import Stream
+from .stream import Load, Stream
 from .tracks_image import TracksImage
 
 QUEUED_IMAGES = 3
@@ -48,6 +48,7 @@ class IngestNode(ClientNode):
         self._paused = self._ended = self._photos = False
         self._received = self._sent = 0
         self._dropped = Counter({"shed": 0, "late": 0, "damaged": 0})
+        self._load = Load()
         self._last_image, self._fault = -math.inf, ""
         self._megapixels = settings.work_megapixels / 4  # the stage halves frames until they are below the setting
         self._decoder = ImageDecoder()
@@ -85,9 +86,11 @@ class IngestNode(ClientNode):
             self._changed.notify_all()
 
     def hello(self) -> Hello:
-        return replace(super().hello(), photos=self._photos)
+        return replace(super().hello(), photos=self._photos, overloaded=self._load.is_excessive)
 
     def beat(self) -> None:
+        missed = self._topics.images.missed if self._topics else 0
+        self._load.note(self._received + missed, self._dropped["shed"] + missed)
         super().beat()
         if self._topics and self._stream:
             self._topics.match()
@@ -103,8 +106,9 @@ class IngestNode(ClientNode):
             images = self._topics.images
             cause = "it is advertised but silent" if images.advertised else "nobody publishes it, raw or compressed"
             return (WARN, f"no images on {images.topic}: {cause}") if self.age_s > SILENT_S else (OK, "starting")
-        if self._topics and self._topics.note:
-            return WARN, self._topics.note
+        notes = [OVERLOADED * self._load.is_excessive, self._topics.note if self._topics else ""]
+        if any(notes):
+            return WARN, "; ".join(filter(None, notes))
         if self._source and self._source.length:  # in tenths, since each new message is logged
             return OK, f"reading {self._source.name}: {min(10 * self._received // self._source.length, 9) * 10}%"
         return OK, "running"

@@ -22,7 +22,8 @@ class Keeper:
     def first(self, epoch: str, photos: bool) -> Mapping:
         """The map that the user named; else that of `epoch`, if an earlier SfM node left one; else a new one."""
         resumed = runs.map_of_epoch(self._root, epoch) if epoch and not self._given else None
-        return self._open(LiveMapFile(resumed) if resumed else self._given, photos)
+        file = LiveMapFile(resumed) if resumed else self._given
+        return self._open(file, photos, bool(file and runs.is_epoch_of(epoch, file.path)))
 
     def after(self, old: Mapping) -> Mapping:
         """The map to go on with after a reset."""
@@ -43,8 +44,9 @@ class Keeper:
             mapping.folders[root] = runs.free_folder(root, mapping.file.path)
         return mapping.folders[root]
 
-    def _open(self, file: LiveMapFile | None, photos: bool) -> Mapping:
-        mapping = Mapping(self._settings.config, file or LiveMapFile(runs.free_folder(self._root) / MAP), photos)
+    def _open(self, file: LiveMapFile | None, photos: bool, resumed: bool = False) -> Mapping:
+        file = file or LiveMapFile(runs.free_folder(self._root) / MAP)
+        mapping = Mapping(self._settings.config, file, photos, resumed)
         if mapping.file is not self._given:
             mapping.folders[self._root] = mapping.file.path.parent
         return mapping

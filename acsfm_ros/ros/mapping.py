@@ -1,17 +1,21 @@
 """One map in the SfM node: the stage, its file and its journal. A reset replaces all of it."""
 
+import math
 import time
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ..config import Config
 from ..errors import InputError
 from ..io.map_file import MapFile
 from ..io.recorder import Recorder
-from ..records import Keyframe, MapUpdate, Pose, SparseModel, Tracks, TwoView
+from ..records import Home, Keyframe, MapUpdate, Pose, SparseModel, Tracks, TwoView
 from ..sfm import IncrementalSfm
 from ..sfm.collection import STATE_PREFIX, PhotoSfm
 from ..workers import Stopwatch
+from .correction import MapChanges, length_m
 from .journal import RECENT_KEYFRAMES, Journal
 from .runs import new_epoch
 
@@ -35,21 +39,24 @@ class LiveMapFile(MapFile):
 class Mapping:
     """`track` belongs to the pose thread, and the rest to the mapping thread."""
 
-    def __init__(self, config: Config, file: LiveMapFile, photos: bool) -> None:
+    def __init__(self, config: Config, file: LiveMapFile, photos: bool, resumed: bool = False) -> None:
         self.file, self.photos, self.epoch = file, photos, new_epoch(file.path)
         self.folders: dict[Path, Path] = {}
         """For each `output_dir` used, the folder in it that belongs to this map."""
         state = file.state()
         if state and next(iter(state)).startswith(STATE_PREFIX) != photos:
             raise InputError(f"map {file.path}: maps of photos and of video cannot be mixed")
-        self.sfm: Any = (PhotoSfm if photos else IncrementalSfm)(config, state=state)
+        self._config = config
+        self.sfm = self._new_sfm(state, resumed)
+        self.changes = MapChanges()
+        """Counted only once the tracker follows the map that they left."""
         self.recorder = Recorder(file, Stopwatch(), keep_poses=not config.localize)
         self.journal = Journal(file.keyframe_fields(), file.keyframe)
         self.update: MapUpdate | None = None
         self.next_keyframe = file.next_keyframe()
         self.is_checkpoint_due = False
+        self.moved_home_at = -math.inf
         self.opened_at = time.perf_counter()
-        self._config = config
         self._pairs: set[tuple[int, int]] = set()
         self._unsaved_keyframes = 0
         if state:
@@ -58,6 +65,10 @@ class Mapping:
     @property
     def has_map(self) -> bool:
         return self.update is not None and len(self.update.keyframes) > 0
+
+    @property
+    def home(self) -> Home:
+        return self.update.home if self.update else Home()
 
     def track(self, tracks: Tracks) -> Pose:
         pose: Pose = self.sfm.track(tracks)
@@ -68,7 +79,7 @@ class Mapping:
     def restart(self) -> None:
         """Another ingest node will count its frames from zero, as when a saved map is continued."""
         state = self.file.state() if self._config.localize else self.sfm.state()
-        self.sfm = type(self.sfm)(self._config, state=state)
+        self.sfm = self._new_sfm(state, resumed=True)
 
     def add_keyframe(self, keyframe: Keyframe, stamp_ns: int) -> None:
         self.recorder.add_keyframe(keyframe)
@@ -84,9 +95,9 @@ class Mapping:
             if update := self.sfm.add_pair(pair):
                 self._announce(update)
 
-    def active_model(self) -> SparseModel:
+    def home_model(self) -> SparseModel:
         """The map that the published poses are in."""
-        model: SparseModel = self.sfm.model() if self.photos else self.sfm.model(active=True)
+        model: SparseModel = self.sfm.model() if self.photos else self.sfm.model(self.home.map_id)
         return model
 
     def finish(self) -> tuple[MapUpdate, SparseModel]:
@@ -108,9 +119,27 @@ class Mapping:
         self.recorder.wait()
         self.recorder.close()
 
+    def _new_sfm(self, state: dict[str, np.ndarray] | None, resumed: bool) -> Any:
+        if self.photos:
+            return PhotoSfm(self._config, state=state)
+        sfm = IncrementalSfm(self._config, state=state)
+        sfm.stay_home(resumed)
+        return sfm
+
     def _announce(self, update: MapUpdate, keyframe: Keyframe | None = None, stamp_ns: int = 0) -> None:
+        if self.home.map_id not in (-1, update.home.map_id):
+            self.moved_home_at = time.monotonic()
+        if not self.photos:
+            self.changes = MapChanges(self.sfm.loops, self.changes.moved_m + _moved_m(self.update or update, update))
         self.update = update
         self.recorder.add_update(update)
         self.journal.add(update, keyframe, stamp_ns)
         if culled := set(update.culled.tolist()):
             self._pairs = {pair for pair in self._pairs if culled.isdisjoint(pair)}
+
+
+def _moved_m(before: MapUpdate, after: MapUpdate) -> float:
+    """How far the newest keyframe of the home map has moved."""
+    own = np.flatnonzero(before.map_ids == before.home.map_id)[-1:]
+    rows = np.flatnonzero(np.isin(after.keyframes, before.keyframes[own]))
+    return length_m(before.world_from_cam[own[0]], after.world_from_cam[rows[0]]) if len(rows) else 0.0

@@ -27,6 +27,7 @@ SILENT_S = 3.0
 """A node that has not been heard for this long counts as gone."""
 PROGRESS_FRAMES = 4
 """Progress is reported once in so many frames, and after each keyframe."""
+OVERLOADED = "overloaded: many frames are being shed; lower the camera's rate or work_megapixels"
 
 
 def feed_topic(worker: str) -> str:
@@ -62,6 +63,8 @@ class Hello:
     """Whether the scheduler has requests outstanding."""
     photos: bool = False
     """Whether ingest reads photos rather than video."""
+    overloaded: bool = False
+    """Whether ingest is losing many frames."""
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,14 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from tf2_msgs.msg import TFMessage
 
 from ..geometry.poses import invert
-from ..io.transforms import HOLD_S, TransformTree, frame_name
+from ..io.transforms import TransformTree, frame_name, pose_numbers
 from ..records import Pose, State
+from .correction import Correction, Fix, MapChanges
 from .messages import header_of, pose_message, stamp_ns_of, transform_message
+from .pairing import HISTORY_S, Pairing
 from .protocol import SILENT_S
 from .settings import Parameters
 
-HISTORY_S = 5.0
 CORRECTION_PERIOD_NS = 50_000_000
 NO_SCALE = "the scale is unknown, so map→odom, depth and the grid are withheld"
 
@@ -32,7 +33,9 @@ class Robot:
         self._tf, self._wheels = TransformTree(HISTORY_S), TransformTree(HISTORY_S)
         self._image_frame, self._odom_frame, self._base_frame = "", settings.odom_frame, ""
         self._odometry_ns: int | None = None
-        self._waiting: deque[tuple[int, Pose]] = deque()
+        self._pairing, self._guard = Pairing[tuple[int, Pose, MapChanges]](), Correction()
+        self._time = 0.0
+        """Of the newest frame that has met its odometry."""
         self._correction: tuple[str, np.ndarray] | None = None
         """The root of the robot's tree, and map_from_root."""
         self._corrected_ns, self._own_stamps_ns = 0, deque[int](maxlen=200)
@@ -49,18 +52,25 @@ class Robot:
     def is_located(self) -> bool:
         return self._correction is not None
 
+    @property
+    def lag_s(self) -> float:
+        return self._pairing.lag_s
+
     def reset(self) -> None:
-        self._waiting.clear()
-        self._correction = None
+        self._pairing.clear()
+        self._correction, self._guard = None, Correction()
+
+    def warnings(self) -> list[str]:
+        return list(filter(None, [self._pairing.warning, self._guard.warning(self._time)]))
 
     def publish_camera(self, pose: PoseStamped) -> None:
         self._publisher.publish(TFMessage(transforms=[transform_message(pose, self._settings.camera_frame)]))
 
-    def add_frame(self, stamp_ns: int, image_frame: str, pose: Pose) -> None:
-        """Every frame, posed or not."""
+    def add_frame(self, stamp_ns: int, image_frame: str, pose: Pose, changes: MapChanges) -> None:
+        """Every frame, posed or not, with the map's changes before it."""
         self._image_frame = frame_name(image_frame)
         if self._image_frame not in ("", self._settings.camera_frame):
-            self._waiting.append((stamp_ns, pose))
+            self._pairing.add_frame(stamp_ns / 1e9, (stamp_ns, pose, changes))
             self._advance()
 
     def mount(self) -> np.ndarray | None:
@@ -86,23 +96,30 @@ class Robot:
             parent, stamp_ns = frame_name(link.header.frame_id), stamp_ns_of(link.header)
             if parent != self._settings.map_frame:
                 others.append(link)
-                if parent == self._odom_frame and not static and self._odometry_is_in_tf():
-                    self._odometry_ns = stamp_ns
             elif link.child_frame_id != self._settings.camera_frame and stamp_ns not in self._own_stamps_ns:
                 self._taken_until[frame_name(link.child_frame_id)] = math.inf if static else time.monotonic() + SILENT_S
         if others:
             self._tf.add(others, static)
+            chain = [] if static else self._tf.ancestors(self._image_frame)
+            for link in others:
+                if frame_name(link.header.frame_id) == self._odom_frame and frame_name(link.child_frame_id) in chain:
+                    self._hear_odometry(link)
             self._advance()
 
     def _on_odom(self, message: Odometry) -> None:
         self._odom_frame = frame_name(message.header.frame_id) or self._settings.odom_frame
         self._base_frame = frame_name(message.child_frame_id) or "base_link"
         if not self._odometry_is_in_tf():
-            self._odometry_ns = stamp_ns_of(message.header)
-            pose = PoseStamped(header=header_of(self._odom_frame, self._odometry_ns), pose=message.pose.pose)
+            pose = PoseStamped(header=header_of(self._odom_frame, stamp_ns_of(message.header)), pose=message.pose.pose)
             link: TransformStamped = transform_message(pose, self._base_frame)
             self._wheels.add([link], static=False)
+            self._hear_odometry(link)
             self._advance()
+
+    def _hear_odometry(self, link: TransformStamped) -> None:
+        self._odometry_ns = stamp_ns_of(link.header)
+        if pose_numbers(link.transform.translation, link.transform.rotation):
+            self._pairing.add_odometry(self._odometry_ns / 1e9)
 
     def _odometry_is_in_tf(self) -> bool:
         """Then TF is used rather than the topic, since map→odom will be composed with it."""
@@ -123,20 +140,15 @@ class Robot:
 
     def _advance(self) -> None:
         """Tie each frame to the odometry once that has caught up with it."""
-        while self._waiting:
-            stamp_ns, pose = self._waiting[0]
-            is_early = self._odometry_ns is not None and self._odometry_ns < stamp_ns
-            if is_early and self._waiting[-1][1].time - pose.time < HOLD_S:
-                break
-            self._waiting.popleft()
-            self._tie(stamp_ns, pose)
+        for frame in self._pairing.ready():
+            self._tie(*frame)
         # The odometry carries the robot on while the camera is lost or the mapping is busy.
         if self._odometry_ns is not None and abs(self._odometry_ns - self._corrected_ns) >= CORRECTION_PERIOD_NS:
             self._corrected_ns = self._odometry_ns
             self._publish_correction(self._odometry_ns + round(self._settings.transform_tolerance_s * 1e9))
 
-    def _tie(self, stamp_ns: int, pose: Pose) -> None:
-        stamp, root = stamp_ns / 1e9, self._root()
+    def _tie(self, stamp_ns: int, pose: Pose, changes: MapChanges) -> None:
+        stamp, root, self._time = stamp_ns / 1e9, self._root(), pose.time
         if self._odometry_ns is None:
             root_from_cam = self._tf.optical(root, self._image_frame, stamp) if root != self._image_frame else np.eye(4)
         elif (odom_from_cam := self._odom_from_cam(stamp)) is None:
@@ -145,15 +157,17 @@ class Robot:
             self._on_odometry(pose.time, odom_from_cam)
             root_from_odom = self._tf.lookup(root, self._odom_frame, stamp)
             root_from_cam = None if root_from_odom is None else root_from_odom @ odom_from_cam
-        if (
-            pose.metric
-            and pose.state == State.TRACKING
-            and pose.world_from_cam is not None
-            and root_from_cam is not None
-        ):
+        if not pose.metric or pose.state != State.TRACKING or pose.world_from_cam is None or root_from_cam is None:
+            return
+        if self._odometry_ns is None:
             self._correction = root, pose.world_from_cam @ invert(root_from_cam)
-            if self._odometry_ns is None:
-                self._publish_correction(stamp_ns)
+            self._publish_correction(stamp_ns)
+            return
+        if self._correction and self._correction[0] != root:
+            self._correction, self._guard = None, Correction()
+        self._guard.add(Fix(pose.time, pose.world_from_cam, root_from_cam, changes))
+        if self._guard.taken:
+            self._correction = root, self._guard.taken.map_from_odom
 
     def _publish_correction(self, stamp_ns: int) -> None:
         if self._correction and (root := self._correction[0]) == self._root() and not self._is_taken(root):

@@ -39,9 +39,13 @@ def new_epoch(map_path: Path) -> str:
     return f"{_digest(map_path)}-{uuid.uuid4().hex[:8]}"
 
 
+def is_epoch_of(epoch: str, map_path: Path) -> bool:
+    return epoch.startswith(_digest(map_path))
+
+
 def map_of_epoch(root: Path, epoch: str) -> Path | None:
     maps = (folder / MAP for folder in itertools.takewhile(Path.is_dir, _folders(root)))
-    return next((path for path in maps if epoch.startswith(_digest(path)) and path.is_file()), None)
+    return next((path for path in maps if is_epoch_of(epoch, path) and path.is_file()), None)
 
 
 def _folders(root: Path) -> Iterator[Path]:

@@ -15,6 +15,7 @@ from std_srvs.srv import SetBool
 from ..records import Keyframe, Pose, State, TwoView
 from . import protocol
 from .background import Background, release_memory
+from .correction import REPORTED_S
 from .feeds import Feeds
 from .keeper import Keeper
 from .mapping import Mapping
@@ -75,9 +76,13 @@ class SfmNode(StageNode):
     def status(self) -> Status:
         errors, warnings = self._feeds.absences(is_fusing=bool(self._clerk.backlog))
         errors += [self._mapping.file.fault] if self._mapping and self._mapping.file.fault else []
+        warnings += [protocol.OVERLOADED for peer in self._feeds.alive(INGEST) if peer.hello.overloaded]
+        if self._mapping and time.monotonic() - self._mapping.moved_home_at < REPORTED_S:
+            warnings.append(f"`{self.settings.map_frame}` begins anew: its first map was lost before it had a scale")
         if self._paused or self._ended or not (pose := self._pose):
             state = "paused" if self._paused else "the source has ended" if self._ended else "waiting for frames"
         else:
+            warnings += self._robot.warnings()
             state = ": ".join(filter(None, [pose.state.name.lower().replace("_", " "), pose.reason]))
             if pose.state == State.TRACKING and (reason := self._robot.withheld(pose.metric)):
                 state += f"; {reason}"
@@ -91,6 +96,7 @@ class SfmNode(StageNode):
             "reason": pose.reason if pose else "",
             "metric": bool(pose and pose.metric),
             "map": pose.map_id if pose else -1,
+            "odometry_lag_s": round(self._robot.lag_s, 2),
             "frames": self._frames,
             "posed": self._poses,
             "pose_hz": self.rate_hz("poses", self._poses),
@@ -110,9 +116,10 @@ class SfmNode(StageNode):
                 self._ended = True
                 self._clerk.put(self._save)
             return
+        changes = mapping.changes  # read first: the pose is then at least as new
         pose = self._pose = mapping.track(record.tracks)
         self._frames, self._stamp_ns = self._frames + 1, record.stamp_ns
-        # A new submap without scale must not pass for the metric map that the robot is tied to.
+        # Once the robot is tied to the map, its unit is the metre or nothing is published.
         if pose.world_from_cam is not None and (pose.metric or not self._robot.is_located):
             message = pose_message(header_of(self.settings.map_frame, record.stamp_ns), pose.world_from_cam)
             self._pose_publisher.publish(message)
@@ -121,7 +128,7 @@ class SfmNode(StageNode):
             self._latencies_s.append(time.time() - record.received_s)
         if record.odom_from_cam is not None:
             self._on_odometry(pose.time, record.odom_from_cam)
-        self._robot.add_frame(record.stamp_ns, record.image_frame, pose)
+        self._robot.add_frame(record.stamp_ns, record.image_frame, pose, changes)
         if record.keyframe:
             mount = self._robot.mount() if record.base_from_cam is None else record.base_from_cam
             self._map(mapping, self._add_keyframe, mapping, record.keyframe, record.stamp_ns, mount)
@@ -194,7 +201,7 @@ class SfmNode(StageNode):
     def _draw(self, mapping: Mapping) -> None:
         if mapping.has_map:
             header = header_of(self.settings.map_frame, self._stamp_ns)
-            self._topics.refresh((mapping.epoch, mapping.journal.end, self._poses), header, mapping.active_model)
+            self._topics.refresh((mapping.epoch, mapping.journal.end, self._poses), header, mapping.home_model)
 
     def _admit(self, epoch: str, hello: Hello) -> None:
         """Take frames from this ingest node. If it has served an earlier SfM node, go on with that one's map."""

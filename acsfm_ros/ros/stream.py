@@ -13,6 +13,22 @@ FRAMES_AHEAD, KEYFRAMES_AHEAD = 4 * PROGRESS_FRAMES, 16
 """When the SfM is this far behind, live frames are shed."""
 FILE_LAG_FRAMES, FILE_LAG_KEYFRAMES = 4, 2
 """A file waits so many frames after a keyframe for its mapping, and so many keyframes after it for its pairs."""
+LOAD_BEATS, TOLERATED_SHARE = 10, 0.2
+"""Over so many heartbeats, losing more than this share of the frames is an overload."""
+
+
+class Load:
+    """Whether live frames have lately been lost for want of time."""
+
+    def __init__(self) -> None:
+        self._counts = deque([(0, 0)], maxlen=LOAD_BEATS + 1)
+        self.is_excessive = False
+
+    def note(self, frames: int, lost: int) -> None:
+        """The totals so far, at each heartbeat."""
+        self._counts.append((frames, lost))
+        frames_before, lost_before = self._counts[0]
+        self.is_excessive = lost - lost_before > TOLERATED_SHARE * (frames - frames_before)
 
 
 class Stream:

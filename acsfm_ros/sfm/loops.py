@@ -117,7 +117,8 @@ def merge_maps(world: Map, tie: Tie, image: Packed | None) -> np.ndarray:
     ranks = [
         (rows[0] < world.frozen, keyframes["metric"][row], keyframes["started"][row], -rows[0]) for rows, row in sides
     ]
-    forward = ranks[0] > ranks[1]
+    at_home = [keyframes["map"][row] == world.home.map_id for _, row in sides]
+    forward = (at_home[0], ranks[0]) > (at_home[1], ranks[1])
     rows, keeper = (sides[1][0], tie.held) if forward else (sides[0][0], tie.moved)
     world.move(rows, tie.correction if forward else np.linalg.inv(tie.correction))
     for name in ("map", "started", "metric"):

@@ -13,6 +13,7 @@ from ..geometry.patches import AREA
 from ..geometry.poses import move_cameras, scale_of
 from ..geometry.rays import RHO, move_rays
 from ..jit import F32x3, I32x1, I32x2, I64x1, kernel
+from ..records import Home
 
 KEYFRAME = np.dtype(
     [
@@ -92,6 +93,7 @@ class Map:
         self.count = 0
         self.frozen = 0
         """So many of the first keyframes never move."""
+        self.home = Home()
         self._keyframes = np.zeros(0, KEYFRAME)
         self._seen, self._pixels = np.zeros((0, slots), np.int32), np.zeros((0, slots, 5), np.float32)
 

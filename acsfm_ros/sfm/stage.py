@@ -7,10 +7,11 @@ from ..errors import InputError
 from ..geometry.patches import Packed
 from ..geometry.poses import Trajectory
 from ..geometry.rays import positions
-from ..records import Keyframe, MapUpdate, Pose, SparseModel, Tracks, TwoView
+from ..records import Home, Keyframe, MapUpdate, Pose, SparseModel, Tracks, TwoView
 from .alignment import Alignment
 from .frames import Frames
 from .given import GivenPoseMapper
+from .home import NOT_JOINED, home_in, home_state, next_home
 from .loops import Tie, close_loop, find_revisit, find_tie, merge_maps
 from .map import Map
 from .mapper import Mapper
@@ -33,6 +34,7 @@ class IncrementalSfm:
         self._world = world = Map(slots=config.max_tracks * 7 // 4)
         self._frames = Frames(state["frames"] if state and not config.localize else None)
         self._loops = self._corrections = 0
+        world.home, self._stays_home = home_in(state), False
         if state:
             if poses is not None and len(state["keyframes"]) and GIVEN not in state["frames"]["keyframe"]:
                 raise InputError(
@@ -43,6 +45,17 @@ class IncrementalSfm:
             self._loops, self._corrections = state["counts"].tolist()
         self._mapper = Mapper(world, self._frames) if poses is None else GivenPoseMapper(world, self._frames, poses)
         self._alignment, self._tracker = Alignment(world, config.camera_height_m), Tracker(poses)
+
+    @property
+    def loops(self) -> int:
+        """Loops closed and maps merged."""
+        return self._loops
+
+    def stay_home(self, resumed: bool) -> None:
+        """Give poses only in the home map. A stored map is that for good, unless its own run is being resumed."""
+        self._stays_home, world = True, self._world
+        if not (world.home.is_final or (resumed and world.home.map_id >= 0)) and len(rows := self._largest()):
+            world.home = Home(int(world.keyframes["map"][rows[0]]), bool(world.keyframes["metric"][rows[0]]), True)
 
     def track(self, tracks: Tracks) -> Pose:
         return self._tracker.track(tracks)
@@ -96,12 +109,11 @@ class IncrementalSfm:
         rows = self._largest()
         return self._update(rows, [], int(self._world.keyframes["map"][rows[0]]) if len(rows) else -1)
 
-    def model(self, active: bool = False) -> SparseModel:
-        """The largest map, or the one that the camera is in."""
+    def model(self, map_id: int | None = None) -> SparseModel:
+        """One map, by default the largest."""
         self._catch_up()
         world, keyframes = self._world, self._world.keyframes
-        is_active = active and world.count and keyframes["started"][-1]
-        rows = world.rows_of(keyframes["map"][-1]) if is_active else self._largest()
+        rows = self._largest() if map_id is None else world.rows_of(map_id)
         sightings = sightings_of(world, rows)
         points, sightings["point"] = np.unique(sightings["point"], return_inverse=True)
         edges, counts = edges_of(world, rows)
@@ -120,7 +132,9 @@ class IncrementalSfm:
         """Copies of all that is needed to go on later."""
         self._catch_up()
         counts = np.array([self._loops, self._corrections])
-        return self._world.state() | {"frames": self._frames.table.copy(), "counts": counts}
+        return (
+            self._world.state() | {"frames": self._frames.table.copy(), "counts": counts} | home_state(self._world.home)
+        )
 
     def _join(self, tie: Tie, image: Packed | None) -> np.ndarray:
         maps = self._world.keyframes["map"]
@@ -143,11 +157,15 @@ class IncrementalSfm:
 
     def _publish(self, rows: np.ndarray, culled: list[int] | None = None) -> MapUpdate:
         world = self._world
+        if self._stays_home and world.count:
+            world.home = next_home(world, world.home)
         if not world.count or (track_ids := self._frames.track_ids.get(world.keyframes["id"][-1])) is None:
             return self._update(rows, [], -1)
         newest = world.keyframes[-1]
         is_stored = newest["map"] in world.keyframes["map"][: world.frozen]
         withheld = NOT_IN_MAP if self._config.localize and not is_stored else "" if newest["started"] else NO_PARALLAX
+        if self._stays_home and world.home.map_id not in (-1, newest["map"]) and withheld != NOT_IN_MAP:
+            withheld = NOT_JOINED
         self._tracker.follow(snapshot_of(world, world.count - 1, track_ids), withheld)
         return self._update(rows, culled or [], int(newest["map"]))
 
@@ -158,5 +176,5 @@ class IncrementalSfm:
         return MapUpdate(
             dict(world.cameras), posed["id"].copy(), posed["pose"].copy(), posed["map"].copy(), active,
             sightings_of(world, rows), covisible, np.array(culled, np.int32),
-            bool(posed["metric"][posed["map"] == active].any()), self._corrections,
+            bool(posed["metric"][posed["map"] == active].any()), self._corrections, world.home,
         )  # fmt: skip

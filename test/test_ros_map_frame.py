@@ -1,0 +1,242 @@
+"""`map` is one frame for as long as the map lives. These need neither ROS nor a clock."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from video_scenes import CONFIG, SMALL, painted
+
+from acsfm_ros.geometry.poses import invert, pose_from
+from acsfm_ros.ingest import FrameIngest
+from acsfm_ros.pairs import PairScheduler
+from acsfm_ros.ros.correction import Correction, Fix, MapChanges
+from acsfm_ros.ros.keeper import Keeper
+from acsfm_ros.ros.pairing import HISTORY_S, Pairing
+from acsfm_ros.ros.settings import Parameters
+from acsfm_ros.ros.stream import LOAD_BEATS, Load
+from acsfm_ros.sfm.home import NOT_JOINED
+from acsfm_ros.synthetic import render_walk, walk_through
+from acsfm_ros.twoview import PoseEstimator
+
+FIRST, DARK, AWAY, BACK = range(60), range(60, 63), range(95, 170), range(170, 240)
+
+
+@pytest.fixture(scope="module")
+def walk():
+    """Along one wall, round to another in the dark, along that, and back to the first."""
+    eyes = [[-1, -1.6, 1.4], [-1, 0.6, 1.4], [-1.4, 0.1, 1.4], [0.4, 0.2, 1.4], [-0.8, 0, 1.4], [-1, -0.8, 1.4]]
+    targets = [[2, -1.2, 1], [2, 0, 1], [-1.4, 2.4, 1], [0.4, 2.4, 1], [2, 0.5, 1], [2, -0.8, 1]]
+    walk = render_walk(camera=SMALL, trajectory=walk_through(eyes, targets, 240))
+    frames = [painted(frame, lambda image: image.fill(8)) if i in DARK else frame for i, frame in enumerate(walk)]
+    return frames, walk.trajectory.world_from_cam
+
+
+class Session:
+    """The SfM node's map, fed as the other nodes would feed it."""
+
+    def __init__(self, walk, folder, epoch="", **parameters):
+        self.frames, self.truth = walk
+        settings = Parameters(output_dir=str(folder), max_tracks=CONFIG.max_tracks, **parameters)
+        self.mapping = Keeper(settings).first(epoch, photos=False)
+        self.followers = PairScheduler(CONFIG), PoseEstimator(CONFIG)
+        self.ingest = FrameIngest(CONFIG, None, self.mapping.next_keyframe)
+        self.share(*self.mapping.file.keyframes())
+
+    def share(self, *keyframes):
+        for stage in self.followers:
+            for keyframe in keyframes:
+                stage.add_keyframe(keyframe)
+            if self.mapping.update:
+                stage.add_update(self.mapping.update)
+
+    def play(self, *stretches, odometry=True):
+        """The poses, by the frame's index."""
+        mapping, (scheduler, estimator), poses = self.mapping, self.followers, {}
+        for index in (index for stretch in stretches for index in stretch):
+            tracks, keyframe = self.ingest.add(self.frames[index])
+            if odometry:
+                mapping.sfm.add_odometry(tracks.time, self.truth[index])
+            poses[index] = mapping.track(tracks)
+            if keyframe:
+                mapping.add_keyframe(keyframe, 0)
+                self.share(keyframe)
+                while request := scheduler.next_request():
+                    scheduler.add_result(pair := estimator.estimate(request))
+                    mapping.add_pair(pair)
+                    self.share()
+        return poses
+
+    def shift_m(self, poses, first, later):
+        """How far the later frame is from where the first one's map→odom puts it."""
+        carried = poses[first].world_from_cam @ invert(self.truth[first]) @ self.truth[later]
+        return np.linalg.norm((carried - poses[later].world_from_cam)[:3, 3])
+
+
+def is_silent(poses):
+    return all(pose.world_from_cam is None for pose in poses.values())
+
+
+def test_a_submap_is_silent_through_a_save_and_restarts_until_it_merges(walk, tmp_path):
+    session = Session(walk, tmp_path)
+    first = session.play(FIRST)
+    home = session.mapping.home
+    away = session.play(DARK, AWAY)
+    update = session.mapping.update
+    assert home.metric and update.metric and update.active_map != home.map_id
+    assert is_silent(away) and away[AWAY[-1]].reason == NOT_JOINED
+
+    session.mapping.finish()
+    session.mapping.restart()
+    assert session.mapping.home == home and session.mapping.home_model().trajectory.times[-1] < walk[0][DARK[0]].time
+    session.mapping.close()
+
+    # The submap is the larger by now, and the next run starts in it.
+    session = Session(walk, tmp_path / "next", map_file=str(session.mapping.file.path))
+    assert session.mapping.home == home and is_silent(session.play(AWAY[-25:]))
+    poses = first | session.play(BACK)
+    assert poses[BACK[-1]].map_id == home.map_id and session.shift_m(poses, FIRST[-1], BACK[-1]) < 0.1
+
+
+def test_a_start_that_was_lost_before_it_had_a_scale_gives_way_and_says_so(walk, tmp_path):
+    session = Session(walk, tmp_path)
+    first = session.play(FIRST[:25], odometry=False)
+    assert not is_silent(first) and session.mapping.moved_home_at < 0
+    away = [pose for pose in session.play(DARK, AWAY).values() if pose.world_from_cam is not None]
+    assert away and all(pose.metric for pose in away)
+    assert session.mapping.home.map_id == away[0].map_id != first[24].map_id and session.mapping.moved_home_at > 0
+
+
+def test_a_stored_map_keeps_its_origin_and_axes_when_a_metric_submap_joins_it(walk, tmp_path):
+    session = Session(walk, tmp_path)
+    session.play(FIRST, odometry=False)
+    session.mapping.close()
+    session = Session(walk, tmp_path / "next", map_file=str(session.mapping.file.path))
+    stored = session.mapping.home_model()
+    assert is_silent(session.play(AWAY)) and session.mapping.update.metric and not session.mapping.home.metric
+    last = session.play(BACK)[BACK[-1]]
+    assert last.map_id == stored.keyframes[0] and last.metric
+    assert np.allclose(session.mapping.home_model().world_from_cam[0], stored.world_from_cam[0], atol=0.03)
+
+
+def test_a_restarted_node_without_scale_goes_on_in_the_same_map(walk, tmp_path):
+    session = Session(walk, tmp_path)
+    session.play(FIRST[:25], DARK, AWAY, odometry=False)
+    old = session.mapping
+    old.close()
+    assert old.sfm.update().active_map != old.home.map_id  # the submap is the larger
+    resumed = Session(walk, tmp_path, old.epoch).mapping
+    assert resumed.home == old.home
+    resumed.close()
+    assert Session(walk, tmp_path, map_file=str(old.file.path)).mapping.home.map_id == old.update.active_map
+
+
+def motion(x=0.0, y=0.0, yaw=0.0):
+    return pose_from(cv2.Rodrigues(np.array([0, 0, yaw], float))[0], np.array([x, y, 0]))
+
+
+def drive(alter, stride_m=0.03, frames=60):
+    """Straight on at 15 Hz, with odometry that is 5% short. Where map→odom puts the robot, and the warnings."""
+    correction, places, warnings = Correction(), [], []
+    for index in range(frames):
+        fix = alter(index, Fix(index / 15, motion(index * stride_m), motion(0.95 * index * stride_m), MapChanges()))
+        correction.add(fix)
+        places.append((correction.taken.map_from_odom @ fix.odom_from_cam)[:2, 3] if correction.taken else [np.nan] * 2)
+        warnings.append(correction.warning(fix.time))
+    return np.linalg.norm(places - np.arange(frames)[:, None] * [stride_m, 0], axis=1), warnings
+
+
+def moved(fix, **by):
+    return replace(fix, map_from_cam=fix.map_from_cam @ motion(**by))
+
+
+@pytest.mark.parametrize("stride_m", [0, 0.03, 1.2])
+@pytest.mark.parametrize("wild", [[0], [30], [30, 31, 32, 33]])
+@pytest.mark.parametrize("by", [{"y": 73}, {"y": 2}, {"yaw": 1.5}])
+def test_wild_poses_do_not_move_the_robot(stride_m, wild, by):
+    errors_m, warnings = drive(lambda index, fix: moved(fix, **by) if index in wild else fix, stride_m)
+    assert np.nanmax(errors_m) <= 0.35 * stride_m and errors_m[-1] < 1e-9 and not any(warnings)
+
+
+def stepped(y, changes=MapChanges()):  # noqa: B008
+    return lambda index, fix: replace(moved(fix, y=y), changes=changes) if index >= 30 else fix
+
+
+def test_a_loop_moves_the_robot_at_once():
+    errors_m, warnings = drive(stepped(2, MapChanges(loops=1)))
+    assert errors_m[32] == pytest.approx(2) and not any(warnings)
+
+
+@pytest.mark.parametrize(("step_m", "moved_m"), [(0.4, 0), (5, 4)])
+def test_a_slip_or_a_new_scale_is_followed_once_it_lasts_and_is_reported(step_m, moved_m):
+    errors_m, warnings = drive(stepped(step_m, MapChanges(0, moved_m)))
+    assert errors_m[2:44].max() < 0.03 and "is held" in warnings[43]
+    assert errors_m[-1] == pytest.approx(step_m) and f"by {step_m:.2f} m" in warnings[-1]
+
+
+def test_a_large_step_with_no_cause_is_not_followed_whatever_mapping_does_later():
+    def alter(index, fix):
+        return stepped(73, MapChanges(index // 60, index / 10))(index, fix)
+
+    errors_m, warnings = drive(alter, stride_m=1.2, frames=200)
+    assert errors_m[-1] == pytest.approx(0.05 * 1.2 * 170) and all("is held" in warning for warning in warnings[40:])
+
+
+def test_the_camera_is_followed_while_the_odometry_stands_still():
+    errors_m, warnings = drive(lambda index, fix: replace(fix, odom_from_cam=motion(0.3 * min(index, 30))), 0.3)
+    assert errors_m[2:].max() < 1e-9 and "stands still" in warnings[-1]
+
+
+def test_a_scale_that_the_odometry_contradicts_gives_no_correction():
+    errors_m, warnings = drive(lambda index, fix: replace(fix, map_from_cam=motion(2.0 * index)), stride_m=1.2)
+    assert np.isnan(errors_m).all() and "is withheld" in warnings[-1]
+
+
+@pytest.mark.parametrize("jumped", [range(30, 60), [30]])
+def test_the_robot_stays_in_place_when_its_odometry_jumps(jumped):
+    def reset(index, fix):
+        return replace(fix, odom_from_cam=motion(-5, 1, 2) @ fix.odom_from_cam) if index in jumped else fix
+
+    errors_m, warnings = drive(reset)
+    assert errors_m[2:].max() < 1e-9 and "the odometry jumped" in warnings[-1]
+
+
+def pair(odometry_of, frames=120):
+    """Frames at 10 Hz, each followed by the odometry stamps that `odometry_of` gives for it."""
+    pairing, paired, warnings = Pairing(), [], []
+    for index in range(frames):
+        pairing.add_frame(100 + index / 10, index)
+        for stamp in odometry_of(index):
+            pairing.add_odometry(100 + stamp)
+        paired += [(frame, index) for frame in pairing.ready()]
+        warnings.append(pairing.warning)
+    return dict(paired), warnings
+
+
+def test_frames_wait_for_late_odometry():
+    paired, warnings = pair(lambda index: [index / 10] if index < 30 else [(index - 12) / 10] if index >= 42 else [])
+    assert paired == {frame: frame + 12 * (frame >= 30) for frame in range(108)}
+    assert not any(warnings[:30]) and all("late" in warning for warning in warnings[40:])
+
+
+def test_frames_in_a_silence_of_the_odometry_are_not_paired():
+    paired, warnings = pair(lambda index: [] if 30 <= index < 30 + 12 * HISTORY_S else [index / 10])
+    assert list(paired) == [*range(30), *range(90, 120)] and "stopped" in warnings[89] and not warnings[-1]
+
+
+def test_slow_odometry_is_no_fault_and_another_clock_is():
+    paired, warnings = pair(lambda index: [] if index % 10 else [index / 10])
+    assert list(paired) == list(range(111)) and not any(warnings[10:])
+    paired, warnings = pair(lambda index: [1000 + index / 10])
+    assert not paired and "share a clock" in warnings[-1]
+
+
+def test_an_overload_is_reported_while_it_lasts():
+    load = Load()
+    load.note(100, 3)
+    assert not load.is_excessive
+    load.note(200, 63)
+    assert load.is_excessive
+    for beat in range(LOAD_BEATS):
+        load.note(215 + 15 * beat, 63)
+    assert not load.is_excessive
