@@ -9,9 +9,9 @@ from .scale import Scale
 
 
 class Alignment:
-    def __init__(self, world: Map, camera_height_m: float) -> None:
+    def __init__(self, world: Map, level: Level, camera_height_m: float) -> None:
         self._world, self._stored = world, world.count
-        self.level = Level(world)
+        self.level = level
         self.scale = Scale(world, self.level, camera_height_m)
 
     def apply(self, rows: np.ndarray, final: bool = False) -> bool:
@@ -20,7 +20,7 @@ class Alignment:
         if rows[0] < world.frozen:
             return False
         is_new = rows[0] >= self._stored
-        turn = self.level.correction(rows, final) if is_new else np.eye(3)
+        turn = self.level.correction(rows, final)
         self.scale.measure(rows)
         new_from_old = pose_from(self.scale.correction(rows, final) * turn, np.zeros(3))
         if np.array_equal(new_from_old, np.eye(4)):

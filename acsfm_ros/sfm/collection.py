@@ -11,7 +11,9 @@ from ..geometry.camera import Camera
 from ..geometry.poses import Trajectory, invert
 from ..geometry.rays import positions
 from ..records import SIGHTING, Keyframe, MapUpdate, Outcome, Pose, SparseModel, State, Tracks, TwoView
-from .photo_frame import level_from_world, metres_per_unit
+from ..records.quality import Quality
+from .gravity import find_segments
+from .photo_frame import gravity_of, level_from_world, metres_per_unit
 from .photo_growth import build_maps, dissolve, map_at_given_poses, resect, sharpen
 from .photo_map import NO_POINT, PAIR, VIEW, PhotoMap
 from .photo_polish import compress
@@ -30,6 +32,9 @@ class PhotoSfm:
         self._lock = threading.Lock()
         self._photos = PhotoMap({})
         self._metric_maps: list[int] = []
+        self._gravity: dict[str, tuple[list[float], float]] = {}
+        """By map: its up, and the error of that in degrees."""
+        self._segments: dict[int, np.ndarray] = {}
         self._odometry: dict[float, np.ndarray] = {}
         self._base_from_cam: np.ndarray | None = None
         self._corrections = 0
@@ -38,6 +43,7 @@ class PhotoSfm:
             cameras = {int(key): Camera(**values) for key, values in facts["cameras"].items()}
             self._photos = PhotoMap(cameras, **{name: state[STATE_PREFIX + name].copy() for name in ARRAYS})
             self._metric_maps, self._photos.loops = facts["metric_maps"], facts["loops"]
+            self._gravity = facts.get("gravity", {})
         self._photos.index()
         self._new_views: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         self._jpegs: dict[int, np.ndarray] = {}
@@ -63,6 +69,7 @@ class PhotoSfm:
         with self._lock:
             if keyframe.id not in self._view_of_id:
                 self._jpegs[len(self._view_of_id)] = compress(keyframe.image)
+                self._segments[len(self._view_of_id)] = find_segments(keyframe.image)
                 self._view_of_id[keyframe.id] = len(self._view_of_id)
                 self._first_features.append(self._first_features[-1] + len(keyframe.pixels))
                 self._photos.cameras.setdefault(keyframe.camera_id, keyframe.camera)
@@ -105,6 +112,7 @@ class PhotoSfm:
             own = views[views >= self._stored_views] if len(photos.views) > self._stored_views else views
             own = own[np.argsort(photos.views["time"][own], kind="stable")]
             joined = photos.pairs["views"][(photos.views["map"][photos.pairs["views"]] == map_id).all(axis=1)]
+            up, gravity_deg = self._gravity.get(str(map_id), ([0.0, 0.0, 1.0], None))
             return SparseModel(
                 cameras=dict(photos.cameras),
                 keyframes=photos.views["id"][views],
@@ -118,13 +126,16 @@ class PhotoSfm:
                 frames=len(self._view_of_id) - self._stored_views or self._stored_views,
                 maps=len(set(photos.views["map"].tolist()) - {-1}),
                 loops=photos.loops,
+                up=np.array(up),
+                quality=Quality(gravity_deg=gravity_deg),
             )
 
     def state(self) -> dict[str, np.ndarray]:
         with self._lock:
             photos = self._gather()
             cameras = {key: dataclasses.asdict(camera) for key, camera in photos.cameras.items()}
-            facts = json.dumps({"cameras": cameras, "metric_maps": self._metric_maps, "loops": photos.loops}).encode()
+            known = {"metric_maps": self._metric_maps, "loops": photos.loops, "gravity": self._gravity}
+            facts = json.dumps({"cameras": cameras} | known).encode()
             arrays = {name: getattr(photos, name).copy() for name in ARRAYS} | {"facts": np.frombuffer(facts, np.uint8)}
             return {STATE_PREFIX + name: array for name, array in arrays.items()}
 
@@ -163,12 +174,24 @@ class PhotoSfm:
         self._jpegs = {view: jpeg for view, jpeg in self._jpegs.items() if maps[view] < 0}
         times = sorted(self._odometry)
         odometry = Trajectory(np.array(times), np.array([self._odometry[time] for time in times]))
+        self._level(started)
         for map_id in started:
             views = photos.members(map_id)
-            photos.move(views, level_from_world(photos.world_from_cam[views], self._base_from_cam))
             if scale := metres_per_unit(photos, map_id, odometry, self._config.camera_height_m):
                 photos.move(views, np.diag([scale, scale, scale, 1]))
                 self._metric_maps.append(map_id)
+
+    def _level(self, started: list[int]) -> None:
+        """Turn the new maps. A stored one keeps its axes, and so does one whose poses are given."""
+        photos, z = self._photos, np.array([0.0, 0.0, 1.0])
+        for map_id in set(photos.views["map"].tolist()) - {-1}:
+            if map_id in started or str(map_id) not in self._gravity:
+                views = photos.members(map_id)
+                gravity = gravity_of(photos, views, self._segments, self._base_from_cam)
+                up = gravity.up if photos.views["given"][views].any() else z
+                self._gravity[str(map_id)] = up.tolist(), gravity.error_deg(gravity.up if map_id in started else up)
+                if map_id in started:
+                    photos.move(views, level_from_world(photos.world_from_cam[views[0]], gravity.up))
 
     def _largest(self) -> int:
         views = self._photos.views

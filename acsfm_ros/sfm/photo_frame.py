@@ -5,26 +5,30 @@ import numpy as np
 from ..geometry.poses import Trajectory, invert, pose_from
 from ..geometry.rays import positions
 from .floor import floor_below
+from .gravity import Gravity, from_mount, from_scene
 from .photo_map import PhotoMap
 
-UPRIGHT = 0.003
-"""The weight of holding the camera upright, against that of holding its x axis level."""
 MOST_FLOORS = 40
 LEAST_RATIOS, MOST_SPREAD = 3, 0.1
 """Metres are claimed only if this many measurements agree, half of them to within this share."""
 
 
-def level_from_world(world_from_cam: np.ndarray, base_from_cam: np.ndarray | None) -> np.ndarray:
-    """Up comes from the camera's mount, or else from habit: people tilt a camera, but keep its x axis level."""
-    right, down = world_from_cam[:, :3, 0], world_from_cam[:, :3, 1]
-    if base_from_cam is None:
-        up = np.linalg.solve(right.T @ right / len(right) + UPRIGHT * np.eye(3), -down.mean(axis=0))
-    else:
-        up = (world_from_cam[:, :3, :3] @ base_from_cam[2, :3]).mean(axis=0)
-    up /= np.linalg.norm(up)
-    ahead = np.cross(up, right[0] if abs(up @ right[0]) < 0.9 else down[0])
+def gravity_of(
+    photos: PhotoMap, views: np.ndarray, segments: dict[int, np.ndarray], base_from_cam: np.ndarray | None
+) -> Gravity:
+    """`segments` is by view."""
+    if base_from_cam is not None:
+        return from_mount(photos.world_from_cam[views], base_from_cam)
+    seen = {i: (photos.camera(view), segments[view]) for i, view in enumerate(views.tolist()) if view in segments}
+    return from_scene(photos.world_from_cam[views], seen, photos.rays[_solid_points(photos, views)])
+
+
+def level_from_world(first: np.ndarray, up: np.ndarray) -> np.ndarray:
+    """The level frame at the camera of this world_from_cam, with x ahead of it."""
+    right, down = first[:3, 0], first[:3, 1]
+    ahead = np.cross(up, right if abs(up @ right) < 0.7 else down * np.sign(up @ right))
     ahead /= np.linalg.norm(ahead)
-    return invert(pose_from(np.stack([ahead, np.cross(up, ahead), up], axis=1), world_from_cam[0, :3, 3]))
+    return invert(pose_from(np.stack([ahead, np.cross(up, ahead), up], axis=1), first[:3, 3]))
 
 
 def metres_per_unit(photos: PhotoMap, map_id: int, odometry: Trajectory, camera_height_m: float) -> float | None:
@@ -42,3 +46,9 @@ def metres_per_unit(photos: PhotoMap, map_id: int, odometry: Trajectory, camera_
         return None
     ratio = float(np.median(ratios))
     return ratio if np.median(abs(np.array(ratios) / ratio - 1)) < MOST_SPREAD else None
+
+
+def _solid_points(photos: PhotoMap, views: np.ndarray) -> np.ndarray:
+    """Those that a third view confirms, where there is one."""
+    points = np.unique(photos.observations(views)[1])
+    return points[photos.lengths[points] >= min(3, len(views))]

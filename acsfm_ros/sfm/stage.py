@@ -8,10 +8,12 @@ from ..geometry.patches import Packed
 from ..geometry.poses import Trajectory
 from ..geometry.rays import positions
 from ..records import Home, Keyframe, MapUpdate, Pose, SparseModel, Tracks, TwoView
+from ..records.quality import Quality
 from .alignment import Alignment
 from .frames import Frames
 from .given import GivenPoseMapper
 from .home import NOT_JOINED, home_in, home_state, next_home
+from .level import Level
 from .loops import Tie, close_loop, find_revisit, find_tie, merge_maps
 from .map import Map
 from .mapper import Mapper
@@ -44,7 +46,8 @@ class IncrementalSfm:
             world.frozen = world.count if config.localize else 0
             self._loops, self._corrections = state["counts"].tolist()
         self._mapper = Mapper(world, self._frames) if poses is None else GivenPoseMapper(world, self._frames, poses)
-        self._alignment, self._tracker = Alignment(world, config.camera_height_m), Tracker(poses)
+        self._level = Level(world, state, is_given=poses is not None)
+        self._alignment, self._tracker = Alignment(world, self._level, config.camera_height_m), Tracker(poses)
 
     @property
     def loops(self) -> int:
@@ -65,7 +68,7 @@ class IncrementalSfm:
         culled = self._mapper.cull()
         world, rows = self._world, self._mapper.add(keyframe)
         if (image := self._mapper.images.get(keyframe.id)) is not None:
-            self._alignment.level.look_at(keyframe.id, image, world.camera_of(-1))
+            self._level.look_at(keyframe.id, keyframe.image)
         if len(rows) and image is not None and self._given is None:
             if tie := find_revisit(world, world.count - 1, image):
                 rows = np.union1d(rows, self._join(tie, image))
@@ -83,7 +86,7 @@ class IncrementalSfm:
 
     def set_mount(self, base_from_cam: np.ndarray) -> None:
         """How the optical frame sits on a robot that stands level. Without it, up is taken from the scene."""
-        self._alignment.level.base_from_cam = base_from_cam
+        self._level.base_from_cam = base_from_cam
 
     def finish(self) -> MapUpdate:
         """Adjust the largest map as a whole and pose every frame against it. Mapping may go on afterwards."""
@@ -100,6 +103,7 @@ class IncrementalSfm:
                 self._alignment.apply(rows, final=True)
             else:
                 calibrate(world, rows, 8, move=False)
+                self._level.correction(rows, final=True)
             self._corrections += 1
             self._publish(rows[:0])
         return self.update()
@@ -124,17 +128,16 @@ class IncrementalSfm:
             keyframes["id"][edges[counts >= 10]], trajectory,
             bool(keyframes["metric"][rows].any()), frames,
             len(np.unique(keyframes["map"][keyframes["started"]])), self._loops,
-            self._alignment.level.up(rows) if self._given is not None and len(rows) else np.array([0.0, 0.0, 1.0]),
-            tuple(earlier),
+            self._level.up(rows) if self._given is not None and len(rows) else np.array([0.0, 0.0, 1.0]),
+            tuple(earlier), Quality(gravity_deg=self._level.error_deg(rows) if len(rows) else None),
         )  # fmt: skip
 
     def state(self) -> dict[str, np.ndarray]:
         """Copies of all that is needed to go on later."""
         self._catch_up()
         counts = np.array([self._loops, self._corrections])
-        return (
-            self._world.state() | {"frames": self._frames.table.copy(), "counts": counts} | home_state(self._world.home)
-        )
+        parts = self._world.state() | self._level.state() | home_state(self._world.home)
+        return parts | {"frames": self._frames.table.copy(), "counts": counts}
 
     def _join(self, tie: Tie, image: Packed | None) -> np.ndarray:
         maps = self._world.keyframes["map"]
