@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -103,6 +104,11 @@ class DenseMapper:
             batches = (self._reconcile(views[start : start + MOST_AT_ONCE // 2], pool) for start in starts)
             self._final = [thinned(depth_map) for batch in batches for depth_map in batch]
             return fuse(self._final, cell_size(views) * max(2, math.sqrt(2 * len(views) / MOST_AT_ONCE)), pool)
+
+    def finish_others(self, update: MapUpdate) -> dict[int, tuple[DenseModel, list[DepthMap]]]:
+        """By id, the surface and depth maps of each map but the active one. It comes before `finish`."""
+        others = sorted(set(update.map_ids.tolist()) - {update.active_map})
+        return {other: (self.finish(replace(update, active_map=other)), self.depth_maps()) for other in others}
 
     def depth_maps(self) -> list[DepthMap]:
         """The active map's checked depth at the current poses and scale; after `finish`, just what it fused."""

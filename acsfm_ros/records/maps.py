@@ -100,3 +100,6 @@ class SparseModel:
     earlier: tuple[Trajectory, ...] = ()
     """The paths of earlier recordings in this map, where the clock started again after them."""
     quality: Quality = field(default_factory=Quality)
+    map_id: int = 0
+    others: tuple["SparseModel", ...] = ()
+    """With the largest map come those that could not be joined to it, by falling size. Each has a world of its own."""

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import threading
+from collections import Counter
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class PhotoSfm:
         self, config: Config, poses: Trajectory | None = None, state: dict[str, np.ndarray] | None = None
     ) -> None:
         self._config, self._given = config, poses
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._photos = PhotoMap({})
         self._metric_maps: list[int] = []
         self._gravity: dict[str, tuple[list[float], float]] = {}
@@ -103,9 +104,15 @@ class PhotoSfm:
             return self._update(sightings, _covisible(sightings))
 
     def model(self) -> SparseModel:
-        """The map with the most photos, as of the last `finish`."""
+        """The map with the most photos, with the others, as of the last `finish`."""
         with self._lock:
-            photos, map_id = self._photos, self._largest()
+            sizes, largest = Counter(self._photos.views["map"].tolist()), self._largest()
+            others = [self._model(map_id) for map_id, _ in sizes.most_common() if map_id not in (-1, largest)]
+            return dataclasses.replace(self._model(largest), others=tuple(others))
+
+    def _model(self, map_id: int) -> SparseModel:
+        with self._lock:
+            photos = self._photos
             views = photos.members(map_id)
             sightings = self._sightings(views)
             points, first, sightings["point"] = np.unique(sightings["point"], return_index=True, return_inverse=True)
@@ -123,6 +130,7 @@ class PhotoSfm:
                 edges=photos.views["id"][joined],
                 trajectory=Trajectory(photos.views["time"][own], photos.world_from_cam[own]),
                 metric=map_id in self._metric_maps,
+                map_id=map_id,
                 frames=len(self._view_of_id) - self._stored_views or self._stored_views,
                 maps=len(set(photos.views["map"].tolist()) - {-1}),
                 loops=photos.loops,
@@ -154,9 +162,10 @@ class PhotoSfm:
         return photos
 
     def _localise(self) -> None:
-        map_id = self._largest()
-        for view in self._photos.members(-1).tolist():
-            resect(self._photos, view, map_id)
+        maps = self._photos.views["map"]
+        for map_id, _ in Counter(maps[maps >= 0].tolist()).most_common():
+            for view in self._photos.members(-1).tolist():
+                resect(self._photos, view, map_id)
 
     def _build(self) -> None:
         photos = self._photos

@@ -14,7 +14,7 @@ FRAME = np.dtype([("time", "f8"), ("keyframe", "i4"), ("keyframe_from_cam", "f8"
 
 
 class Frames:
-    def __init__(self, table: np.ndarray | None = None) -> None:
+    def __init__(self, table: np.ndarray | None = None, recordings: np.ndarray | None = None) -> None:
         self._table = np.zeros(0, FRAME) if table is None else table.astype(FRAME)
         self._count = len(self._table)
         self.track_ids: dict[int, np.ndarray] = {}
@@ -22,10 +22,20 @@ class Frames:
         self.tracks: dict[int, list[tuple[int, Tracks]]] = defaultdict(list)
         """The frames from each keyframe to the next, with their rows, kept to be posed again."""
         self._newest = -1
+        self._recordings: list[int] = [] if recordings is None else recordings.tolist()
+        """The first row of each."""
+        self._is_recording = False
 
     @property
     def table(self) -> np.ndarray:
         return self._table[: self._count]
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {"frames": self.table.copy(), "recordings": np.array(self._recordings, np.int64)}
+
+    def begin_recording(self) -> None:
+        self._recordings.append(self._count)
+        self._is_recording = True
 
     def add(self, tracks: Tracks, keyframe: int, keyframe_from_cam: np.ndarray) -> None:
         self._table = grown(self._table, self._count + 1)
@@ -62,14 +72,18 @@ class Frames:
         self.tracks.pop(keyframe, None)
 
     def trajectories(self, world: Map, rows: np.ndarray) -> tuple[list[Trajectory], int]:
-        """The frames tied to these keyframes, cut where the clock has jumped back; and how many the last part saw."""
-        stretch = np.cumsum(np.diff(self.table["time"], prepend=-np.inf) <= 0)
+        """The frames tied to these keyframes, cut between recordings and where the clock has jumped back; and how
+        many the last part saw. That is the recording under way, if one is, even with no frame in this map."""
+        is_first = np.isin(np.arange(self._count), self._recordings)
+        stretch = np.cumsum(is_first | (np.diff(self.table["time"], prepend=-np.inf) <= 0))
         frames = np.flatnonzero(np.isin(self.table["keyframe"], [*world.keyframes["id"][rows], GIVEN]))
         owners, poses = self.table["keyframe"][frames], self.table["keyframe_from_cam"][frames]
         tied = owners != GIVEN
         poses[tied] = self._poses(world, frames[tied], np.searchsorted(world.keyframes["id"], owners[tied]))
         cuts = np.flatnonzero(np.diff(stretch[frames])) + 1
         parts = list(map(Trajectory, np.split(self.table["time"][frames], cuts), np.split(poses, cuts)))
+        if self._is_recording and len(frames) and stretch[frames[-1]] < stretch[-1]:
+            return [*parts, Trajectory()], int((stretch == stretch[-1]).sum())
         return parts, int((stretch == stretch[frames[-1]]).sum()) if len(frames) else len(stretch)
 
     def _poses(self, world: Map, frames: np.ndarray, rows: np.ndarray) -> np.ndarray:

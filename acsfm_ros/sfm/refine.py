@@ -114,11 +114,13 @@ def refine(world: Map, rows: np.ndarray, iterations: int, move: bool = True) -> 
         problem.adopt(problem.solve(iterations))
 
 
-def calibrate(world: Map, rows: np.ndarray, iterations: int, move: bool = True, strictness: float = 1) -> None:
-    """`refine`, with the lenses too: those of uncalibrated cameras, or else the distortion of nominal ones."""
+def calibrate(
+    world: Map, rows: np.ndarray, iterations: int, move: bool = True, strictness: float = 1, held: Collection[int] = ()
+) -> None:
+    """`refine`, with the lenses not `held`: those of uncalibrated cameras, or else the distortion of nominal ones."""
     if not len(rows) or not len((problem := Problem(world, rows, move)).seen.points):
         return
-    used = set(world.keyframes["camera"][rows].tolist())
+    used = set(world.keyframes["camera"][rows].tolist()).difference(held)
     unknown = {key for key in used if not world.cameras[key].calibrated}
     doubted = {key for key in used & world.nominal if len(rows) < TRUSTED_AT or any(world.cameras[key].distortion)}
     lenses = unknown or (doubted if move else set())

@@ -1,5 +1,7 @@
 """The `incremental_sfm` stage for video."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..config import Config
@@ -34,7 +36,7 @@ class IncrementalSfm:
     ) -> None:
         self._config, self._given = config, poses
         self._world = world = Map(slots=config.max_tracks * 7 // 4)
-        self._frames = Frames(state["frames"] if state and not config.localize else None)
+        self._frames = Frames(state["frames"], state.get("recordings")) if state and not config.localize else Frames()
         self._loops = self._corrections = 0
         world.home, self._stays_home = home_in(state), False
         if state:
@@ -59,6 +61,10 @@ class IncrementalSfm:
         self._stays_home, world = True, self._world
         if not (world.home.is_final or (resumed and world.home.map_id >= 0)) and len(rows := self._largest()):
             world.home = Home(int(world.keyframes["map"][rows[0]]), bool(world.keyframes["metric"][rows[0]]), True)
+
+    def begin_recording(self) -> None:
+        """The frames to come are counted, and their path is given, apart from the stored ones."""
+        self._frames.begin_recording()
 
     def track(self, tracks: Tracks) -> Pose:
         return self._tracker.track(tracks)
@@ -89,35 +95,42 @@ class IncrementalSfm:
         self._level.base_from_cam = base_from_cam
 
     def finish(self) -> MapUpdate:
-        """Adjust the largest map as a whole and pose every frame against it. Mapping may go on afterwards."""
+        """Adjust each map as a whole and pose every frame against it. Mapping may go on afterwards."""
         self._catch_up()
-        world, rows = self._world, self._largest()
-        if len(rows) and self._frames.track_ids:
+        world = self._world
+        settled: set[int] = set()  # a lens is found in the largest map that it filmed
+        for rows in self._maps() if self._frames.track_ids else ():
             if self._given is None:
                 self._alignment.scale.measure(rows)
                 for _ in range(0 if world.camera_of(rows[-1]).calibrated else 2):  # each moves the lens's prior on
-                    calibrate(world, rows[rows >= world.frozen], 20)
-                calibrate(world, rows[rows >= world.frozen], 5, strictness=FINAL_STRICTNESS)
+                    calibrate(world, rows[rows >= world.frozen], 20, held=settled)
+                calibrate(world, rows[rows >= world.frozen], 5, strictness=FINAL_STRICTNESS, held=settled)
                 for row in rows:
                     self._frames.pose_again(world, row)
                 self._alignment.apply(rows, final=True)
             else:
                 calibrate(world, rows, 8, move=False)
                 self._level.correction(rows, final=True)
+            settled.update(world.keyframes["camera"][rows].tolist())
             self._corrections += 1
             self._publish(rows[:0])
         return self.update()
 
     def update(self) -> MapUpdate:
-        """The whole of the largest map, as it stands."""
-        rows = self._largest()
-        return self._update(rows, [], int(self._world.keyframes["map"][rows[0]]) if len(rows) else -1)
+        """All maps as they stand, with the largest as the active one."""
+        keyframes, rows = self._world.keyframes, self._largest()
+        largest = int(keyframes["map"][rows[0]]) if len(rows) else -1
+        return self._update(np.flatnonzero(keyframes["started"]), [], largest)
 
     def model(self, map_id: int | None = None) -> SparseModel:
-        """One map, by default the largest."""
+        """One map; by default the largest, with the others."""
         self._catch_up()
+        if map_id is not None:
+            return self._model(self._world.rows_of(map_id))
+        return replace(self._model(self._largest()), others=tuple(map(self._model, self._maps()[1:])))
+
+    def _model(self, rows: np.ndarray) -> SparseModel:
         world, keyframes = self._world, self._world.keyframes
-        rows = self._largest() if map_id is None else world.rows_of(map_id)
         sightings = sightings_of(world, rows)
         points, sightings["point"] = np.unique(sightings["point"], return_inverse=True)
         edges, counts = edges_of(world, rows)
@@ -130,6 +143,7 @@ class IncrementalSfm:
             len(np.unique(keyframes["map"][keyframes["started"]])), self._loops,
             self._level.up(rows) if self._given is not None and len(rows) else np.array([0.0, 0.0, 1.0]),
             tuple(earlier), Quality(gravity_deg=self._level.error_deg(rows) if len(rows) else None),
+            map_id=int(keyframes["map"][rows[0]]) if len(rows) else -1,
         )  # fmt: skip
 
     def state(self) -> dict[str, np.ndarray]:
@@ -137,7 +151,7 @@ class IncrementalSfm:
         self._catch_up()
         counts = np.array([self._loops, self._corrections])
         parts = self._world.state() | self._level.state() | home_state(self._world.home)
-        return parts | {"frames": self._frames.table.copy(), "counts": counts}
+        return parts | self._frames.state() | {"counts": counts}
 
     def _join(self, tie: Tie, image: Packed | None) -> np.ndarray:
         maps = self._world.keyframes["map"]
@@ -149,14 +163,15 @@ class IncrementalSfm:
             self._frames.add(*self._tracker.seen.popleft())
 
     def _largest(self) -> np.ndarray:
-        """The rows of the started map with most frames; when localising, of the stored map with most."""
+        return next(iter(self._maps()), np.empty(0, int))
+
+    def _maps(self) -> list[np.ndarray]:
+        """The rows of each started map, from the one with most frames; when localising, of each stored map."""
         world, keyframes = self._world, self._world.keyframes
         stored = keyframes[: world.frozen or None]
         maps = [world.rows_of(map_id) for map_id in np.unique(stored["map"][stored["started"]])]
         owners = self._frames.table["keyframe"]
-        return max(
-            maps, key=lambda rows: (np.isin(owners, keyframes["id"][rows]).sum(), len(rows)), default=np.empty(0, int)
-        )
+        return sorted(maps, key=lambda rows: (-np.isin(owners, keyframes["id"][rows]).sum(), -len(rows)))
 
     def _publish(self, rows: np.ndarray, culled: list[int] | None = None) -> MapUpdate:
         world = self._world
