@@ -27,7 +27,7 @@ from .io.source import Source
 from .io.text import PathLike
 from .io.view import View
 from .pipeline import Aids, Pipeline
-from .records import Frame, Pose
+from .records import Frame, Pose, SparseModel
 from .sfm.collection import STATE_PREFIX
 from .warm_up import warm_up
 from .workers import Stopwatch, read_ahead, reuse_freed_memory, serial_libraries
@@ -143,7 +143,7 @@ class Reconstructor:
         if not len(sparse.trajectory) or not len(sparse.keyframes):
             raise NoReconstruction(self._advice(pipeline.photos))
         notes = [note for source in self._sources for note in source.notes]
-        notes += [STOPPED] * self.stopped + [self._why_not_metric(pipeline)] * (not sparse.metric)
+        notes += [STOPPED] * self.stopped + [self._why_not_metric(pipeline, sparse)] * (not sparse.metric)
         if self._aids.poses and len(sparse.points) < 5 * len(sparse.keyframes):
             notes.append(POSES_MISFIT)
         facts: dict[str, Any] = {"photos": pipeline.photos, "processing_s": round(processing_s, 3)}
@@ -207,11 +207,11 @@ class Reconstructor:
             f"(from {self._first.time:.3f} s): put both on one clock, in seconds"
         )
 
-    def _why_not_metric(self, pipeline: Pipeline) -> str:
+    def _why_not_metric(self, pipeline: Pipeline, sparse: SparseModel) -> str:
         if pipeline.odometry:
             cause = self._time_fault("odometry", pipeline.odometry) or "the odometry moved too little to give a scale"
-        elif self._config.camera_height_m:
-            cause = "no floor was found to measure the camera's height from"
+        elif "camera_height" in sparse.quality.aids:
+            cause = f"the camera's height was {sparse.quality.aids['camera_height']}"
         else:
             cause = "give --odometry, --camera-height or --poses"
         return f"units are not metres, so there is no grid: {cause}"

@@ -3,16 +3,17 @@
 import numpy as np
 
 from ..geometry.poses import invert, move_cameras, pose_from
+from .floor import Floor
 from .level import Level, base_at_origin
 from .map import Map
 from .scale import Scale
 
 
 class Alignment:
-    def __init__(self, world: Map, level: Level, camera_height_m: float) -> None:
+    def __init__(self, world: Map, level: Level, floor: Floor) -> None:
         self._world, self._stored = world, world.count
-        self.level = level
-        self.scale = Scale(world, self.level, camera_height_m)
+        self.level, self.floor = level, floor
+        self.scale = Scale(world)
 
     def apply(self, rows: np.ndarray, final: bool = False) -> bool:
         """Move the map of these rows if it needs it, and say whether it did. A stored map keeps its axes."""
@@ -21,13 +22,17 @@ class Alignment:
             return False
         is_new = rows[0] >= self._stored
         turn = self.level.correction(rows, final)
+        if is_turned := not np.array_equal(turn, np.eye(3)):  # the floor is looked for in the level map
+            world.move(rows, pose_from(turn, np.zeros(3)))
         self.scale.measure(rows)
-        new_from_old = pose_from(self.scale.correction(rows, final) * turn, np.zeros(3))
-        if np.array_equal(new_from_old, np.eye(4)):
+        factor = (self.scale if self.scale.has_odometry else self.floor).correction(rows, final)
+        new_from_old = pose_from(factor * np.eye(3), np.zeros(3))
+        if factor == 1 and not is_turned:
             return False
         if is_new and mount is not None and world.keyframes["metric"][rows[0]]:
             new_from_old = (
                 base_at_origin(move_cameras(new_from_old, world.poses[rows[0]]) @ invert(mount)) @ new_from_old
             )
-        world.move(rows, new_from_old)
+        if not np.array_equal(new_from_old, np.eye(4)):
+            world.move(rows, new_from_old)
         return True

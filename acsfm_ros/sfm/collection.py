@@ -14,7 +14,8 @@ from ..geometry.rays import positions
 from ..records import SIGHTING, Keyframe, MapUpdate, Outcome, Pose, SparseModel, State, Tracks, TwoView
 from ..records.quality import Quality
 from .gravity import find_segments
-from .photo_frame import gravity_of, level_from_world, metres_per_unit
+from .ground import NO_FLOOR, NOT_NEEDED, Verdict
+from .photo_frame import floor_of, gravity_of, level_from_world, metres_per_unit
 from .photo_growth import build_maps, dissolve, map_at_given_poses, resect, sharpen
 from .photo_map import NO_POINT, PAIR, VIEW, PhotoMap
 from .photo_polish import compress
@@ -35,6 +36,7 @@ class PhotoSfm:
         self._metric_maps: list[int] = []
         self._gravity: dict[str, tuple[list[float], float]] = {}
         """By map: its up, and the error of that in degrees."""
+        self._floors: dict[str, Verdict] = {}
         self._segments: dict[int, np.ndarray] = {}
         self._odometry: dict[float, np.ndarray] = {}
         self._base_from_cam: np.ndarray | None = None
@@ -45,6 +47,7 @@ class PhotoSfm:
             self._photos = PhotoMap(cameras, **{name: state[STATE_PREFIX + name].copy() for name in ARRAYS})
             self._metric_maps, self._photos.loops = facts["metric_maps"], facts["loops"]
             self._gravity = facts.get("gravity", {})
+            self._floors = {key: Verdict(**fields) for key, fields in facts.get("floors", {}).items()}
         self._photos.index()
         self._new_views: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         self._jpegs: dict[int, np.ndarray] = {}
@@ -135,7 +138,7 @@ class PhotoSfm:
                 maps=len(set(photos.views["map"].tolist()) - {-1}),
                 loops=photos.loops,
                 up=np.array(up),
-                quality=Quality(gravity_deg=gravity_deg),
+                quality=self._with_floor(Quality(gravity_deg=gravity_deg), map_id),
             )
 
     def state(self) -> dict[str, np.ndarray]:
@@ -143,6 +146,7 @@ class PhotoSfm:
             photos = self._gather()
             cameras = {key: dataclasses.asdict(camera) for key, camera in photos.cameras.items()}
             known = {"metric_maps": self._metric_maps, "loops": photos.loops, "gravity": self._gravity}
+            known["floors"] = {key: dataclasses.asdict(verdict) for key, verdict in self._floors.items()}
             facts = json.dumps({"cameras": cameras} | known).encode()
             arrays = {name: getattr(photos, name).copy() for name in ARRAYS} | {"facts": np.frombuffer(facts, np.uint8)}
             return {STATE_PREFIX + name: array for name, array in arrays.items()}
@@ -186,7 +190,7 @@ class PhotoSfm:
         self._level(started)
         for map_id in started:
             views = photos.members(map_id)
-            if scale := metres_per_unit(photos, map_id, odometry, self._config.camera_height_m):
+            if scale := metres_per_unit(photos, map_id, odometry) or self._scale_from_floor(map_id):
                 photos.move(views, np.diag([scale, scale, scale, 1]))
                 self._metric_maps.append(map_id)
 
@@ -201,6 +205,18 @@ class PhotoSfm:
                 self._gravity[str(map_id)] = up.tolist(), gravity.error_deg(gravity.up if map_id in started else up)
                 if map_id in started:
                     photos.move(views, level_from_world(photos.world_from_cam[views[0]], gravity.up))
+
+    def _scale_from_floor(self, map_id: int) -> float | None:
+        key, height_m = str(map_id), self._config.camera_height_m
+        if not height_m:
+            return None
+        self._floors[key] = floor_of(self._photos, self._photos.members(map_id), self._gravity[key][1], height_m)
+        return None if self._floors[key].fault else self._floors[key].metres_per_unit
+
+    def _with_floor(self, quality: Quality, map_id: int) -> Quality:
+        if str(map_id) not in self._floors and not self._config.camera_height_m:
+            return quality
+        return self._floors.get(str(map_id), NOT_NEEDED if map_id in self._metric_maps else NO_FLOOR).added_to(quality)
 
     def _largest(self) -> int:
         views = self._photos.views

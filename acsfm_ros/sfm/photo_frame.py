@@ -4,11 +4,10 @@ import numpy as np
 
 from ..geometry.poses import Trajectory, invert, pose_from
 from ..geometry.rays import positions
-from .floor import floor_below
 from .gravity import Gravity, from_mount, from_scene
+from .ground import Verdict, judge
 from .photo_map import PhotoMap
 
-MOST_FLOORS = 40
 LEAST_RATIOS, MOST_SPREAD = 3, 0.1
 """Metres are claimed only if this many measurements agree, half of them to within this share."""
 
@@ -31,21 +30,22 @@ def level_from_world(first: np.ndarray, up: np.ndarray) -> np.ndarray:
     return invert(pose_from(np.stack([ahead, np.cross(up, ahead), up], axis=1), first[:3, 3]))
 
 
-def metres_per_unit(photos: PhotoMap, map_id: int, odometry: Trajectory, camera_height_m: float) -> float | None:
-    """Of a level map."""
+def metres_per_unit(photos: PhotoMap, map_id: int, odometry: Trajectory) -> float | None:
     views, centres, ratios = photos.members(map_id), photos.world_from_cam[:, :3, 3], []
     driven = {view: pose[:3, 3] for view in views if (pose := odometry.at(photos.views["time"][view])) is not None}
     for first, second in photos.pairs["views"]:
         if first in driven and second in driven and (metres := np.linalg.norm(driven[first] - driven[second])):
             ratios.append(metres / (np.linalg.norm(centres[first] - centres[second]) + 1e-12))
-    for view in views[:: len(views) // MOST_FLOORS + 1] if camera_height_m and not ratios else ():
-        points = np.unique(photos.observations([view, *photos.neighbours_in(view, map_id)])[1])
-        if height := floor_below(positions(photos.rays[points]) - centres[view], np.array([0.0, 0, 1])):
-            ratios.append(camera_height_m / height)
     if len(ratios) < LEAST_RATIOS:
         return None
     ratio = float(np.median(ratios))
     return ratio if np.median(abs(np.array(ratios) / ratio - 1)) < MOST_SPREAD else None
+
+
+def floor_of(photos: PhotoMap, views: np.ndarray, gravity_deg: float, height_m: float) -> Verdict:
+    """Of a level map."""
+    points = positions(photos.rays[_solid_points(photos, views)])
+    return judge(photos.world_from_cam[views, :3, 3], points, np.array([0.0, 0, 1]), gravity_deg, height_m)
 
 
 def _solid_points(photos: PhotoMap, views: np.ndarray) -> np.ndarray:

@@ -1,14 +1,9 @@
-"""Metres, from odometry or from the camera's height above the floor.
-
-Either gives keyframes a position in metres: the floor's scale is integrated along the path into an odometry of our own.
-"""
+"""Metres from odometry, which gives keyframes a position in metres."""
 
 import bisect
 
 import numpy as np
 
-from .floor import Floor
-from .level import Level
 from .map import Map
 from .spans import spans_of
 
@@ -20,11 +15,14 @@ SETTLED = 0.015
 
 
 class Scale:
-    def __init__(self, world: Map, level: Level, camera_height_m: float) -> None:
-        self._world, self._height_m = world, camera_height_m
-        self._floor = Floor(world, level, camera_height_m)
+    def __init__(self, world: Map) -> None:
+        self._world = world
         self._times: list[float] = []
         self._positions: list[np.ndarray] = []
+
+    @property
+    def has_odometry(self) -> bool:
+        return bool(self._times)
 
     def add_odometry(self, time: float, position: np.ndarray) -> None:
         if self._times and time < self._times[-1] - LONGEST_SILENCE_S:  # the clock has jumped back
@@ -38,13 +36,11 @@ class Scale:
         """Give the newest of a map's keyframes their positions in metres."""
         if self._times:
             self._from_odometry(np.arange(self._world.count)[-4 * LATE :])
-        elif self._height_m and len(rows) > 3:
-            self._floor.measure(rows)
 
     def correction(self, rows: np.ndarray, final: bool) -> float:
         """The factor that brings a map to metres, or 1. The map is marked as metric once that is known."""
         keyframes = self._world.keyframes
-        if not (self._times or self._height_m) or (keyframes["metric"][rows[0]] and not final and len(rows) % 8):
+        if not self._times or (keyframes["metric"][rows[0]] and not final and len(rows) % 8):
             return 1.0
         first, second, metres, ours = spans_of(self._world, rows)
         if len(metres) < 3:

@@ -12,6 +12,7 @@ from ..geometry.rays import positions
 from ..records import Home, Keyframe, MapUpdate, Pose, SparseModel, Tracks, TwoView
 from ..records.quality import Quality
 from .alignment import Alignment
+from .floor import Floor
 from .frames import Frames
 from .given import GivenPoseMapper
 from .home import NOT_JOINED, home_in, home_state, next_home
@@ -49,7 +50,8 @@ class IncrementalSfm:
             self._loops, self._corrections = state["counts"].tolist()
         self._mapper = Mapper(world, self._frames) if poses is None else GivenPoseMapper(world, self._frames, poses)
         self._level = Level(world, state, is_given=poses is not None)
-        self._alignment, self._tracker = Alignment(world, self._level, config.camera_height_m), Tracker(poses)
+        self._floor = Floor(world, self._level, config.camera_height_m, state)
+        self._alignment, self._tracker = Alignment(world, self._level, self._floor), Tracker(poses)
 
     @property
     def loops(self) -> int:
@@ -142,7 +144,7 @@ class IncrementalSfm:
             bool(keyframes["metric"][rows].any()), frames,
             len(np.unique(keyframes["map"][keyframes["started"]])), self._loops,
             self._level.up(rows) if self._given is not None and len(rows) else np.array([0.0, 0.0, 1.0]),
-            tuple(earlier), Quality(gravity_deg=self._level.error_deg(rows) if len(rows) else None),
+            tuple(earlier), self._quality(rows),
             map_id=int(keyframes["map"][rows[0]]) if len(rows) else -1,
         )  # fmt: skip
 
@@ -150,8 +152,13 @@ class IncrementalSfm:
         """Copies of all that is needed to go on later."""
         self._catch_up()
         counts = np.array([self._loops, self._corrections])
-        parts = self._world.state() | self._level.state() | home_state(self._world.home)
+        parts = self._world.state() | self._level.state() | self._floor.state() | home_state(self._world.home)
         return parts | self._frames.state() | {"counts": counts}
+
+    def _quality(self, rows: np.ndarray) -> Quality:
+        if not len(rows):
+            return Quality()
+        return self._floor.added_to(Quality(gravity_deg=self._level.error_deg(rows)), rows)
 
     def _join(self, tie: Tie, image: Packed | None) -> np.ndarray:
         maps = self._world.keyframes["map"]

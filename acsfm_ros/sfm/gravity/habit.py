@@ -39,14 +39,17 @@ class Habit:
         right, down, ahead = self._axes @ ups
         pitch = np.interp(ahead, PITCH_SINES, PITCH_DENSITY).astype(np.float32)
         level = _peak(right**2, 3 * ROLL_RAD**2) * np.clip(1 - 5 * down, HEAD_DOWN, 1)
-        level += SIDEWAYS * _peak(down**2, 3 * ROLL_RAD**2)
-        held = pitch * (0.37 / ROLL_RAD * level + ANYHOW / np.pi * np.clip(0.5 - 2 * down, 0.1, 2))
+        sideways = 0.37 / ROLL_RAD * pitch * _peak(down**2, 3 * ROLL_RAD**2)
+        held = (
+            pitch * (0.37 / ROLL_RAD * level + ANYHOW / np.pi * np.clip(0.5 - 2 * down, 0.1, 2)) + SIDEWAYS * sideways
+        )
         width = NADIR_RAD**2 + blur_rad**2
         held += self._nadir / (np.pi * width) * _peak(2 + 2 * ahead, width)
         slopes = self._slopes + 2 * blur_rad**2
         path = 1 + LEVEL_PATH * self._reach * np.sqrt(self._slopes / slopes) * _peak((self._travel @ ups) ** 2, slopes)
         nod = (self._gaze @ ups * ups).sum(axis=0)
-        return self._attitudes * np.log(held).mean(axis=0) + np.log(path[0] * path[1]) - 0.75 * np.log(nod)
+        each, all_sideways = (self._attitudes * np.log(density).mean(axis=0) for density in (held, sideways))
+        return np.logaddexp(each, all_sideways + np.log(SIDEWAYS / 2)) + np.log(path[0] * path[1]) - 0.75 * np.log(nod)
 
 
 def evenly(count: int, most: int) -> np.ndarray:
