@@ -38,11 +38,11 @@ This page and `config/params.yaml` are written by `python test/test_settings_ref
 
 
 def table(entries):
-    def least(entry):
-        return entry.metadata["least"] if type(entry.default) in (int, float) else ""
+    def limits(entry):
+        return "{least:,} to {most:,}".format(**entry.metadata) if type(entry.default) in (int, float) else ""
 
-    rows = [f"| `{e.name}` | `{json.dumps(e.default)}` | {least(e)} | {e.metadata['doc']} |" for e in entries]
-    return "\n".join(["| Name | Default | Least | Meaning |", "|---|---|---|---|", *rows])
+    rows = [f"| `{e.name}` | `{json.dumps(e.default)}` | {limits(e)} | {e.metadata['doc']} |" for e in entries]
+    return "\n".join(["| Name | Default | Range | Meaning |", "|---|---|---|---|", *rows])
 
 
 def derived():

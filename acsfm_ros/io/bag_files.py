@@ -7,11 +7,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import yaml
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from ..errors import InputError
-from .text import natural_order
+from .text import natural_order, parse_yaml
 
 TRANSFORMS = "tf2_msgs/msg/TFMessage"
 
@@ -65,6 +66,8 @@ class Bag:
                 self.damage = _one_line(error)
 
     def _open(self, path: Path) -> "list[_Indexed | _Mcap]":
+        if (metadata := path / "metadata.yaml").is_file() and "&" in (text := metadata.read_text(errors="replace")):
+            parse_yaml(text, yaml.BaseLoader)  # rosbags sets no limit on aliases
         ros1 = path.is_file() and path.name.endswith((".bag", ".bag.active"))
         try:
             return [_Indexed(self._files.enter_context((rosbag1.Reader if ros1 else rosbag2.Reader)(path)), ros1)]

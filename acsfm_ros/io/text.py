@@ -13,6 +13,8 @@ import yaml
 from ..errors import InputError
 
 PathLike = str | os.PathLike[str]
+MAX_REPEATED_VALUES = 100_000
+"""What a YAML file's aliases may add to it. Nested ones multiply."""
 
 
 @contextmanager
@@ -44,9 +46,12 @@ def parse_yaml(text: str, loader: Any) -> Any:
         if not parser.check_node():
             return None
         root = parser.get_node()
+        _check_aliases(root)
         names = [str(name.value) for name, _ in root.value] if isinstance(root, yaml.MappingNode) else []
         repeated = [name for name, count in Counter(names).items() if count > 1]
         document = parser.construct_document(root)
+    except InputError:
+        raise
     except yaml.MarkedYAMLError as error:
         raise InputError(f"line {error.problem_mark.line + 1 if error.problem_mark else 1}: {error.problem}") from None
     except (yaml.YAMLError, RecursionError, ValueError):
@@ -54,6 +59,20 @@ def parse_yaml(text: str, loader: Any) -> Any:
     if repeated:
         raise InputError(f"{repeated[0]!r:.40} is given twice")
     return document
+
+
+def _check_aliases(root: yaml.Node) -> None:
+    """Walk the document as a reader of its values would, giving up once that has repeated too much."""
+    waiting, seen, repeated = [root], set(), 0
+    while waiting:
+        node = waiting.pop()
+        is_pairs = isinstance(node, yaml.MappingNode)
+        parts = [part for pair in node.value for part in pair] if is_pairs else node.value
+        if node in seen and (repeated := repeated + len(parts)) > MAX_REPEATED_VALUES:
+            raise InputError(f"its aliases repeat more than the limit of {MAX_REPEATED_VALUES:,} values")
+        seen.add(node)
+        if not isinstance(node, yaml.ScalarNode):
+            waiting += parts
 
 
 def natural_order(file: Path) -> tuple[list[str | int], str]:
