@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
@@ -130,13 +130,12 @@ SERIAL_BLAS = _SerialBlas()
 @contextmanager
 def serial_libraries() -> Iterator[None]:
     """While our own threads fill the cores, those of OpenCV and BLAS would only spin."""
-    before = cv2.getNumThreads()
-    cv2.setNumThreads(1)
-    try:
-        with SERIAL_BLAS:
-            yield
-    finally:
-        cv2.setNumThreads(before)
+    with ExitStack() as stack:
+        if (before := cv2.getNumThreads()) > 1:
+            cv2.setNumThreads(0)  # 1 would join its pool's threads, which in a forked child do not exist
+            stack.callback(cv2.setNumThreads, before)
+        stack.enter_context(SERIAL_BLAS)
+        yield
 
 
 def reuse_freed_memory() -> None:
