@@ -21,8 +21,8 @@ class ArraySource(Source):
         self._given, self._clock = frames, Clock()
 
     def frame(self, image: np.ndarray, time: float) -> Frame | None:
-        """None if it is late. The image is copied, as drivers use their buffers again."""
-        image = np.array(image, order="C")
+        """None if it is late."""
+        image = np.asarray(image)
         if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (3,)) or not image.size:
             raise InputError(f"image must be uint8 of shape (h, w) or (h, w, 3), not {image.dtype} of {image.shape}")
         if not math.isfinite(time):
@@ -39,4 +39,5 @@ class ArraySource(Source):
                 raise InputError(
                     f"frames must come from open_source or Frame.from_image, not be {type(frame).__name__}"
                 )
+            frame = frame.detached()  # frames are read ahead of their use
             yield frame if frame.camera else replace(frame, camera=self._camera_for(frame.grey.shape[::-1]))

@@ -12,6 +12,7 @@ from ..errors import InputError
 from ..geometry.camera import Camera
 from ..geometry.poses import Trajectory
 from ..records import Frame
+from ..records.frames import OwnColour
 from .calibration import fit_camera
 from .text import naming
 
@@ -91,7 +92,8 @@ class Source(ABC):
     def _frame(
         self, time: float, grey: np.ndarray, colour: Callable[[], np.ndarray], camera: Camera, name: str = ""
     ) -> Frame:
-        return Frame(time, halved(grey, self.megapixels), lambda: halved(colour(), self.megapixels), camera, name)
+        small_colour = OwnColour(lambda: halved(colour(), self.megapixels))
+        return Frame(time, halved(grey, self.megapixels), small_colour, camera, name)
 
 
 def check_size(width: int, height: int) -> None:

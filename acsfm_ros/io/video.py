@@ -13,6 +13,7 @@ import numpy as np
 from ..errors import InputError
 from ..geometry.camera import Camera
 from ..records import Frame
+from ..records.frames import OwnColour
 from .source import Source, check_size, halved
 
 THREADED_MEGAPIXELS = 0.6
@@ -61,7 +62,7 @@ class VideoSource(Source):
                     first, turns = time, round(picture.rotation / 90) % 4
                 size = (picture.height, picture.width) if turns % 2 else (picture.width, picture.height)
                 grey = _grey(picture, self.megapixels)
-                colour = functools.partial(_colour, picture, grey.shape, turns)
+                colour = OwnColour(_colour, picture, grey.shape, turns)
                 yield Frame(time, _upright(grey, turns), colour, camera_for(size, turns))
             promised_s = _duration_s(container, stream)
             if first is not None and (found_s := time - first + period_s) < promised_s - CUT_SHORT_S:

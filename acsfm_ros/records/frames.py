@@ -1,12 +1,17 @@
 """Into and out of `frame_ingest`. Its output is at the working resolution, which may be below the input's."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
 from ..geometry.camera import Camera
+
+
+class OwnColour(functools.partial[np.ndarray]):
+    """A frame's `colour` that draws on no buffer of the caller's, so that it can wait until it is needed."""
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,16 @@ class Frame:
 
     @classmethod
     def from_image(cls, image: np.ndarray, time: float, camera: Camera | None = None, name: str = "") -> "Frame":
-        """From a uint8 image, grey or BGR."""
+        """From a uint8 image, grey or BGR. It is copied, as drivers use their buffers again."""
+        image = np.array(image, order="C")
         if image.ndim == 2:
-            return cls(time, image, lambda: cv2.cvtColor(image, cv2.COLOR_GRAY2BGR), camera, name)
-        return cls(time, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), lambda: image, camera, name)
+            return cls(time, image, OwnColour(cv2.cvtColor, image, cv2.COLOR_GRAY2BGR), camera, name)
+        return cls(time, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), OwnColour(np.asarray, image), camera, name)
+
+    def detached(self) -> "Frame":
+        """The same frame, safe from whatever its maker does to its buffers afterwards."""
+        colour = self.colour if isinstance(self.colour, OwnColour) else OwnColour(np.asarray, self.colour().copy())
+        return replace(self, grey=self.grey.copy(), colour=colour)
 
 
 @dataclass(frozen=True)
