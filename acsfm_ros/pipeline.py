@@ -9,7 +9,7 @@ a file repeat exactly. Reading, ingest, dense work and saving depend on no timin
 """
 
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -106,15 +106,24 @@ class Pipeline:
         if self.photos:
             self._recorder.set_online(sparse.trajectory)
         self._recorder.add_update(update)
-        self.save()
+        self.save(patient=True)
         self._fusing.wait()
         self._recorder.wait()
         return sparse, fused.result() if fused else None
 
-    def save(self) -> None:
+    def save(self, patient: bool = False) -> None:
         """Start a checkpoint of all that has been posed."""
         self._mapping.wait()
-        self._checkpoint()
+        self._checkpoint(patient)
+
+    def flush(self, patient: bool) -> None:
+        """Bring the map file up to date, or raise the reason why not."""
+        self._mapping.wait()
+        with suppress(OSError):  # one more checkpoint may make up for it
+            self._recorder.wait()
+        if self._recorder.is_behind:
+            self.save(patient)
+            self._recorder.wait()
 
     def close(self) -> None:
         self._mapping.close()
@@ -166,5 +175,5 @@ class Pipeline:
         if self._dense:
             self._fusing.submit(self._dense.start_update, update)
 
-    def _checkpoint(self) -> None:
-        self._recorder.checkpoint(self._state)
+    def _checkpoint(self, patient: bool = False) -> None:
+        self._recorder.checkpoint(self._state, patient)

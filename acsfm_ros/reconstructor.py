@@ -43,7 +43,7 @@ class Reconstructor:
 
     `mask` is 0 where images are to be ignored. `poses` and `odometry` are world from optical frame, in metres. The map
     is kept in `map_path`, and goes on from what is there. `photos` says that the images come in no order; `run` finds
-    that out for a folder. `notify` is told when kernels must be compiled.
+    that out for a folder. `notify` is told when kernels must be compiled or the map file is locked.
     """
 
     def __init__(
@@ -79,7 +79,7 @@ class Reconstructor:
             self._resources.callback(self._file.close)
             if not (stored := self._file.state_names()) and not self._file.writable:
                 raise InputError(f"map {self._file.path}: nothing was saved in it")
-            self._recorder = Recorder(self._file, self._watch, keep_poses=not config.localize, given=poses)
+            self._recorder = Recorder(self._file, self._watch, not config.localize, poses, notify)
             self._resources.callback(self._recorder.close)
             warm_up(notify, skip=() if self._dense else ("dense",))
             reuse_freed_memory()
@@ -93,8 +93,11 @@ class Reconstructor:
     def __enter__(self) -> "Reconstructor":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            return self.close()
+        with suppress(OSError):  # the first error is the one to tell
+            self._close(patient=False)
 
     def add_frame(self, image: np.ndarray, time: float) -> np.ndarray | None:
         """world_from_cam (4, 4) of a uint8 image, BGR or grey, taken at `time` seconds; None while it has no pose."""
@@ -158,12 +161,17 @@ class Reconstructor:
         return Reconstruction(sparse, self._file, self._recorder.online(), dense, grid, facts, newest)
 
     def close(self) -> None:
-        """Save what has been posed and end the threads. A `Reconstruction` stays usable."""
-        self._is_closed = True
-        with self._resources, suppress(OSError):  # a full disk was reported when it was met
-            if self._pipeline and self._recorder.is_behind:
-                self._pipeline.save()
-                self._recorder.wait()
+        """Save what has been posed and end the threads. `OSError` says that the map file lacks the last frames.
+
+        A `Reconstruction` stays usable.
+        """
+        self._close(patient=True)
+
+    def _close(self, patient: bool) -> None:
+        was_open, self._is_closed = not self._is_closed, True
+        with self._resources:
+            if was_open and self._pipeline:
+                self._pipeline.flush(patient)
 
     def _start(self) -> Pipeline:
         if self._is_closed:

@@ -1,7 +1,9 @@
 import dataclasses
+import fcntl
 import resource
 import signal
 import sqlite3
+import struct
 import subprocess
 import sys
 from contextlib import closing
@@ -12,7 +14,8 @@ import pytest
 from acsfm_ros import Camera
 from acsfm_ros.errors import InputError
 from acsfm_ros.geometry.poses import Trajectory
-from acsfm_ros.io.map_file import MapFile
+from acsfm_ros.io import map_file
+from acsfm_ros.io.map_file import MapFile, MapLocked
 from acsfm_ros.records import SIGHTING, Keyframe
 
 ONLINE = Trajectory(np.arange(3.0), np.tile(np.eye(4), (3, 1, 1)))
@@ -117,6 +120,33 @@ def test_one_writer_at_a_time(path):
     with closing(MapFile(path)), pytest.raises(InputError, match="another run"):
         MapFile(path)
     assert MapFile(path).writable
+
+
+def test_it_works_where_flock_locks_every_byte_as_on_nfs(path, monkeypatch):
+    every_byte = struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 0, 0, 0)
+    monkeypatch.setattr(fcntl, "flock", lambda file, _: fcntl.fcntl(file, fcntl.F_OFD_SETLK, every_byte))
+    monkeypatch.setattr(map_file, "LOCK_WAIT_S", 0)
+    with closing(MapFile(path)) as file:
+        file.commit({}, ONLINE)
+        assert len(MapFile(path, writable=False).online()) == 3
+        with pytest.raises(InputError, match="another run"):
+            MapFile(path)
+
+
+def test_a_lock_is_called_a_lock_and_loses_nothing(path, monkeypatch):
+    monkeypatch.setattr(map_file, "LOCK_WAIT_S", 0)
+    with closing(MapFile(path)) as file, closing(sqlite3.connect(path)) as other:
+        file.add_keyframe(keyframe(0))
+        other.executescript("BEGIN; SELECT * FROM arrays")
+        with pytest.raises(MapLocked, match="locked by another program"):
+            file.commit({}, ONLINE)
+        assert file.keyframe(0).frame == 0
+        other.executescript("BEGIN EXCLUSIVE")
+        with pytest.raises(InputError, match="locked by another program"):
+            MapFile(path, writable=False)
+        other.rollback()
+        file.commit({}, ONLINE)
+    assert MapFile(path, writable=False).next_keyframe() == 1
 
 
 @pytest.mark.parametrize("fault", ["text", "other database", "newer", "cut"])

@@ -4,7 +4,6 @@ A transaction is whole or absent, so after a kill or a full disk the file opens 
 """
 
 import dataclasses
-import fcntl
 import json
 import os
 import shutil
@@ -27,6 +26,7 @@ from ..errors import InputError
 from ..geometry.camera import Camera
 from ..geometry.poses import Trajectory
 from ..records import Keyframe
+from .locks import claim
 from .text import PathLike, naming
 
 APPLICATION_ID = int.from_bytes(b"ACSM", "big")
@@ -34,6 +34,8 @@ FORMAT_VERSION = 1
 PAGE_BYTES = 16384
 CHUNK_BYTES = 2 * PAGE_BYTES
 JPEG_QUALITY = 88
+LOCK_WAIT_S = 120.0
+"""How long to wait for another program, such as a database browser, to let go of the file."""
 
 _SCHEMA = f"""
 PRAGMA page_size = {PAGE_BYTES};
@@ -47,6 +49,10 @@ COMMIT;
 """
 _KEYFRAME_FIELDS = ("frame", "time", "camera_id", "input_size", "is_photo", "name")
 _KEYFRAME_ARRAYS = ("pixels", "descriptors", "track_ids")
+
+
+class MapLocked(OSError):
+    """Another program holds the file. Nothing is damaged, and the same call may succeed later."""
 
 
 class MapFile:
@@ -65,23 +71,18 @@ class MapFile:
         self._added: list[tuple[int, str, bytes, bytes]] = []
         self._culled: list[int] = []
         self._saved: dict[str, bytearray] = {}
-        self._claim = None
         with naming(f"map {path}"):
-            if writable:
-                self._claim = self.path.open("ab")
-                try:
-                    fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    self.close()
-                    raise InputError("another run is writing to it") from None
+            self._claim = claim(self.path) if writable else None
             is_new = not self.path.stat().st_size
         try:
             with self._connection() as db:
                 if is_new and writable:
                     db.executescript(_SCHEMA)
                 _check_format(db)
-        except (InputError, OSError):
+        except (InputError, OSError) as error:
             self.close()
+            if isinstance(error, MapLocked):
+                raise InputError(f"map {path}: {error.strerror}") from None
             raise
 
     def close(self) -> None:
@@ -104,16 +105,24 @@ class MapFile:
     def cull(self, keyframes: Iterable[int]) -> None:
         """Have the next `commit` drop these."""
         with self._lock:
-            self._culled += map(int, keyframes)
+            self._culled += (culled := list(map(int, keyframes)))
+            self._added[:-1] = [row for row in self._added[:-1] if row[0] not in culled]  # the last id stays used
 
-    def commit(self, state: Mapping[str, np.ndarray], online: Trajectory, given: Trajectory | None = None) -> None:
+    def commit(
+        self,
+        state: Mapping[str, np.ndarray],
+        online: Trajectory,
+        given: Trajectory | None = None,
+        wait_s: float | None = None,
+    ) -> None:
         """Write a checkpoint: the new keyframes and the chunks that changed. OSError leaves the last one in place."""
         arrays = {f"sfm/{name}": array for name, array in state.items()}
         for name, poses in [("online", online), ("given", given or Trajectory())]:
             arrays |= {f"{name}/times": poses.times, f"{name}/world_from_cam": poses.world_from_cam}
         with self._lock:
-            old, self._saved = self._saved, {}  # after a failure, nothing is taken as saved
-            with self._connection() as db, db:
+            with self._connection(wait_s) as db, db:
+                db.execute("BEGIN EXCLUSIVE")
+                old, self._saved = self._saved, {}  # after a failure, nothing is taken as saved
                 db.executemany("INSERT OR REPLACE INTO keyframes VALUES (?, ?, ?, ?)", self._added)
                 db.executemany("DELETE FROM keyframes WHERE id = ?", zip(self._culled))
                 db.execute("DELETE FROM arrays")
@@ -152,10 +161,10 @@ class MapFile:
         return filter(None, map(self.keyframe, self.keyframe_fields()))
 
     def keyframe(self, keyframe: int) -> Keyframe | None:
-        """None if it is culled or not yet committed."""
+        """None if it is culled."""
         with self._connection() as db:
             row = db.execute("SELECT fields, arrays, jpeg FROM keyframes WHERE id = ?", (int(keyframe),)).fetchone()
-            if row is None:
+            if (row := row or next((added[1:] for added in self._added if added[0] == keyframe), None)) is None:
                 return None
             fields, arrays = json.loads(row[0]), BytesIO(row[1])
             fields |= {name: npy.read_array(arrays, allow_pickle=False) for name in _KEYFRAME_ARRAYS}
@@ -169,7 +178,7 @@ class MapFile:
             return bytes(db.execute("SELECT jpeg FROM keyframes WHERE id = ?", (int(keyframe),)).fetchone()[0])
 
     def copy_to(self, path: Path) -> None:
-        with self._connection() as db, closing(sqlite3.connect(path)) as copy:
+        with self._connection(blamed=path) as db, closing(sqlite3.connect(path)) as copy:
             db.backup(copy)
 
     def _arrays(self, prefix: str) -> dict[str, np.ndarray]:
@@ -185,18 +194,30 @@ class MapFile:
         return arrays
 
     @contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
+    def _connection(self, wait_s: float | None = None, blamed: Path | None = None) -> Iterator[sqlite3.Connection]:
         """Reading changes nothing, but a reader must be free to undo the half transaction of a killed writer."""
+        uri = f"{self.path.absolute().as_uri()}?mode=rw"
         with self._lock:
             try:
-                with closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=rw", timeout=30, uri=True)) as db:
+                with closing(sqlite3.connect(uri, LOCK_WAIT_S if wait_s is None else wait_s, uri=True)) as db:
                     yield db
             except InputError as error:
                 raise InputError(f"map {self.path}: {error}") from None
             except (sqlite3.DatabaseError, ValueError, TypeError, KeyError) as error:
-                if "disk is full" in str(error) or "disk I/O" in str(error):
-                    raise OSError(None, f"cannot be written: {error}", os.fspath(self.path)) from None
+                if "is locked" in str(error):
+                    raise MapLocked(None, "locked by another program: close it there", os.fspath(self.path)) from None
+                if any(cause in str(error) for cause in ("disk is full", "disk I/O", "readonly", "unable to open")):
+                    raise OSError(None, f"cannot be written: {error}", os.fspath(blamed or self.path)) from None
                 raise InputError(f"map {self.path}: damaged, or not a map file ({error})") from None
+
+
+def is_map_file(path: Path) -> bool:
+    """Of any format; or empty, as a run leaves it that is killed at its start."""
+    with path.open("rb") as file:
+        header = file.read(72)
+    return not header or (
+        header.startswith(b"SQLite format 3") and int.from_bytes(header[68:], "big") == APPLICATION_ID
+    )
 
 
 def _check_format(db: sqlite3.Connection) -> None:
