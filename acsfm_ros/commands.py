@@ -21,11 +21,12 @@ from .geometry.camera import Camera
 from .geometry.poses import fit_similarity, transform
 from .io import Source, open_source
 from .io.arrays import ArraySource
-from .io.output import check_output, working_map
+from .io.output import Output
 from .io.reconstruction import Reconstruction
 from .io.settings import read_config, read_mask
 from .io.tum import read_tum
 from .io.view import View
+from .io.written import DENSE_FILES, GRID_FILES
 from .reconstructor import Reconstructor
 
 DEMO_FOLDER = Path("acsfm_demo")
@@ -44,17 +45,16 @@ def reconstruct(options: Namespace) -> None:
     poses = read_tum(options.poses) if options.poses else None
     mask = read_mask(options.mask) if options.mask else None
     source = open_source(options.input, _camera(options), options.topic, topic)
-    if (options.output / "colmap").resolve() in (options.input / "any").resolve().parents:
-        raise InputError(f"{options.input}: the output would replace this input; choose another output folder")
     photos = options.kind and options.kind == "photos"
-    _run(options, source, config, options.map, mask=mask, poses=poses, odometry=odometry, photos=photos)
+    _run(options, source, config, mask=mask, poses=poses, odometry=odometry, photos=photos)
 
 
 def export(options: Namespace) -> None:
-    check_output(options.output, options.overwrite, options.map)
-    with Reconstructor(config=_config(options), map_path=options.map, read_only=True, notify=_tell) as reconstructor:
-        result = reconstructor.finish()
-    _summarise(result, result.save(options.output, overwrite=True), options.output)
+    config = _config(options)
+    with closing(_output(options, config)) as output:
+        with Reconstructor(config=config, map_path=options.map, read_only=True, notify=_tell) as reconstructor:
+            result = reconstructor.finish()
+        _summarise(result, result.write(output), options.output)
 
 
 def demo(options: Namespace) -> None:
@@ -65,7 +65,7 @@ def demo(options: Namespace) -> None:
         options.output = next(name for name in names if options.overwrite or not name.exists())
     walk = render_walk(DEMO_FRAMES)
     _tell(f"Rendering and reconstructing a hand-held walk of {len(walk)} frames through a furnished room.")
-    result = _run(options, ArraySource(None, walk), Config(), None)
+    result = _run(options, ArraySource(None, walk), Config())
     found = result.trajectory.world_from_cam[:, :3, 3]
     true = walk.world_from_cam[np.searchsorted(walk.times, result.trajectory.times), :3, 3]
     true_from_found = fit_similarity(found, true)
@@ -89,14 +89,14 @@ def train(options: Namespace) -> None:
     print(train_forest(options.folders, options.output, _camera(options), options.overwrite, _progress))
 
 
-def _run(options: Namespace, source: Source, config: Config, map_path: Path | None, **inputs: Any) -> Reconstruction:
-    check_output(options.output, options.overwrite, map_path)
+def _run(options: Namespace, source: Source, config: Config, **inputs: Any) -> Reconstruction:
     with ExitStack() as stack:
+        output = stack.enter_context(closing(_output(options, config)))
         view = stack.enter_context(closing(View())) if options.view else None
-        map_path = map_path or stack.enter_context(working_map(options.output))
+        map_path = options.map if config.localize else stack.enter_context(output.working_map())
         reconstructor = Reconstructor(config=config, map_path=map_path, view=view, notify=_tell, **inputs)
         stack.enter_context(reconstructor)
-        stack.enter_context(_stopping_on_signals(reconstructor, map_path))
+        stack.enter_context(_stopping_on_signals(reconstructor, output))
         startup_s = time.perf_counter() - options.started
         if options.command != "demo":  # a log file or a pipe shows no progress bar
             extent = f"{source.length:,} frames" if source.length else "until it ends or Ctrl-C"
@@ -104,9 +104,18 @@ def _run(options: Namespace, source: Source, config: Config, map_path: Path | No
         with _progress(total=source.length, unit=" frames") as bar:
             result = reconstructor.run(source, functools.partial(_advance, bar))
         result.facts["startup_s"] = round(startup_s, 3)
-        report = result.save(options.output, overwrite=True)
+        report = result.write(output)
         _summarise(result, report, options.output, advise=options.command != "demo")  # it reads the working map
     return result
+
+
+def _output(options: Namespace, config: Config) -> Output:
+    given = vars(options)
+    inputs = [given.get(name) for name in ("input", "poses", "odometry", "mask", "config")]
+    inputs += [config.anchor_database, config.anchor_forest]
+    optional = (*DENSE_FILES, *GRID_FILES) if config.dense and not config.localize else ()
+    paths = [Path(name) for name in inputs if name]
+    return Output(options.output, options.overwrite, optional, paths, given.get("map"), given.get("camera"))
 
 
 def _advance(bar: tqdm) -> None:
@@ -123,12 +132,13 @@ def _summarise(result: Reconstruction, report: dict[str, Any], folder: Path, adv
 
 
 @contextmanager
-def _stopping_on_signals(reconstructor: Reconstructor, map_path: Path) -> Iterator[None]:
+def _stopping_on_signals(reconstructor: Reconstructor, output: Output) -> Iterator[None]:
     """The first Ctrl-C or SIGTERM ends the input, and what was read is finished and saved. The second quits."""
 
     def stop(number: int, _: object) -> None:
         if reconstructor.stopped:
-            os.write(2, f"\nacsfm: quit; the map so far is in {map_path}\n".encode(errors="replace"))
+            os.write(2, f"\nacsfm: quit; {output.rescue()}\n".encode(errors="replace"))
+            output.close()
             os._exit(128 + number)
         reconstructor.stop()
         os.write(2, b"\nStopping: finishing and saving what was read. Press Ctrl-C again to quit.\n")

@@ -22,7 +22,7 @@ from .ingest.photos import PhotoIngest
 from .io.recorder import Recorder
 from .io.view import View
 from .pairs import PairScheduler
-from .records import DenseModel, Frame, Keyframe, MapUpdate, Outcome, Pose, SparseModel, Tracks, TwoView
+from .records import DenseModel, DepthMap, Frame, Keyframe, MapUpdate, Outcome, Pose, SparseModel, Tracks, TwoView
 from .sfm import IncrementalSfm
 from .sfm.collection import PhotoSfm
 from .twoview import PoseEstimator
@@ -94,22 +94,27 @@ class Pipeline:
             for tracks, keyframe in seen:
                 yield self._pose(tracks, keyframe, wait=not live)
 
-    def finish(self) -> tuple[SparseModel, DenseModel | None]:
-        """Adjust the map as a whole, pose every frame against it, and fuse the depth at those poses."""
+    def finish(self) -> tuple[SparseModel, DenseModel | None, dict[int, tuple[DenseModel, list[DepthMap]]]]:
+        """Adjust each map as a whole, pose every frame against it, and fuse the depth at those poses.
+
+        Gives the maps, the surface of the largest, and the other maps' surfaces and depth by their ids.
+        """
         self.save()
         if self.photos and (self.newest or not len(self._sfm.model().keyframes)):
             for pair in in_order(self._estimator.estimate, self._scheduler.next_request, PAIRS_AHEAD):
                 self._add_pair(pair)
         update = self._sfm.finish()
+        others = self._dense and self._fusing.submit(self._dense.finish_others, update)
         fused = self._dense and self._fusing.submit(self._dense.finish, update)
         sparse = self._sfm.model()
+        self._recorder.is_held &= not sparse.has_poses
         if self.photos:
             self._recorder.set_online(sparse.trajectory)
         self._recorder.add_update(update)
         self.save(patient=True)
         self._fusing.wait()
         self._recorder.wait()
-        return sparse, fused.result() if fused else None
+        return sparse, fused.result() if fused else None, others.result() if others else {}
 
     def save(self, patient: bool = False) -> None:
         """Start a checkpoint of all that has been posed."""
@@ -132,6 +137,8 @@ class Pipeline:
     def _pose(self, tracks: Tracks, keyframe: Keyframe | None, wait: bool) -> Pose:
         if wait:
             self._mapping.wait()
+        if tracks.frame == 0:
+            self._sfm.begin_recording()
         if self.odometry and (odom_from_cam := self.odometry.at(tracks.time)) is not None:
             self._sfm.add_odometry(tracks.time, odom_from_cam)
         pose = self._sfm.track(tracks)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing, suppress
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from .io.recorder import Recorder
 from .io.source import Source
 from .io.text import PathLike
 from .io.view import View
+from .io.written import OTHERS
 from .pipeline import Aids, Pipeline
 from .records import Frame, Pose, SparseModel
 from .sfm.collection import STATE_PREFIX
@@ -83,7 +85,9 @@ class Reconstructor:
             self._resources.callback(self._recorder.close)
             warm_up(notify, skip=() if self._dense else ("dense",))
             reuse_freed_memory()
+            self._first_keyframe = self._file.next_keyframe()
             if stored:
+                self._recorder.is_held = True
                 self._photos = stored[0].startswith(STATE_PREFIX)
                 if read_only and not config.localize:
                     self._aids = Aids(poses=self._file.given() or None)
@@ -135,17 +139,18 @@ class Reconstructor:
         self.stopped = True
 
     def finish(self) -> Reconstruction:
-        """The largest map, adjusted as a whole. Raises `NoReconstruction` if there is none."""
+        """The maps, each adjusted as a whole. Raises `NoReconstruction` if no frame of this run is in one."""
         pipeline = self._start()
         started_at = self._start_clock()
         with serial_libraries():
-            sparse, dense = pipeline.finish()
+            sparse, dense, others = pipeline.finish()
         processing_s = time.perf_counter() - started_at
         if fault := self._time_fault("poses", self._aids.poses):
             raise InputError(fault)
-        if not len(sparse.trajectory) or not len(sparse.keyframes):
-            raise NoReconstruction(self._advice(pipeline.photos))
-        notes = [note for source in self._sources for note in source.notes]
+        if not sparse.has_poses:
+            unchanged = f"; {self._file.path} is unchanged" * (self._recorder.is_held and self._file.writable)
+            raise NoReconstruction(self._advice(pipeline.photos) + unchanged)
+        notes = [note for source in self._sources for note in source.notes] + self._not_joined(sparse)
         notes += [STOPPED] * self.stopped + [self._why_not_metric(pipeline, sparse)] * (not sparse.metric)
         if self._aids.poses and len(sparse.points) < 5 * len(sparse.keyframes):
             notes.append(POSES_MISFIT)
@@ -158,7 +163,10 @@ class Reconstructor:
         if self._view:
             self._view.show_result(sparse, dense)
         grid, newest = grid_of(sparse, depth_maps), None if pipeline.photos else pipeline.newest
-        return Reconstruction(sparse, self._file, self._recorder.online(), dense, grid, facts, newest)
+        models = {other.map_id: other for other in sparse.others}
+        surfaces = {key: (surface, grid_of(models[key], depth)) for key, (surface, depth) in others.items()}
+        inputs = tuple(Path(source.name).absolute() for source in self._sources if not isinstance(source, ArraySource))
+        return Reconstruction(sparse, self._file, self._online(), dense, grid, facts, newest, surfaces, inputs)
 
     def close(self) -> None:
         """Save what has been posed and end the threads. `OSError` says that the map file lacks the last frames.
@@ -204,6 +212,25 @@ class Reconstructor:
         if is_first and (fault := self._time_fault("poses", self._aids.poses, ahead_s=LONGEST_INPUT_S)):
             raise InputError(fault)
         return pose
+
+    def _online(self) -> Trajectory:
+        """Without the poses of a recording before this one."""
+        online = self._recorder.online()
+        start = np.searchsorted(online.times, self._first.time) if self._first else 0
+        return Trajectory(online.times[start:], online.world_from_cam[start:])
+
+    def _not_joined(self, sparse: SparseModel) -> list[str]:
+        """A note, if a stored map was to be continued and this run's frames all lie in maps of their own."""
+        maps = [sparse, *sparse.others]
+        stored = [number for number, model in enumerate(maps) if (model.keyframes < self._first_keyframe).any()]
+        if not stored or any(maps[number].trajectory for number in stored):
+            return []
+        own = next(number for number, model in enumerate(maps) if model.trajectory)
+        ours, theirs = (f"{OTHERS}/{number}/" if number else "the main files" for number in (own, stored[0]))
+        return [
+            f"this recording never joined the stored map, so they share no frame or scale: its poses are in {ours}, "
+            f"and the stored map is in {theirs}; film a place that both cover to join them"
+        ]
 
     def _time_fault(self, name: str, given: Trajectory | None, ahead_s: float = 0) -> str:
         if not (given and self._first and self._last):

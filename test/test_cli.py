@@ -214,6 +214,33 @@ def test_earlier_run_is_replaced_only_on_request_and_by_a_success(acsfm, capsys)
     assert [file.name for file in Path("out").glob("*.acsfm*")] == ["map.acsfm"]
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "walk.mp4 --poses out/trajectory.tum",
+        "walk.mp4 --odometry link.tum",
+        "walk.mp4 --mask out/preview.png",
+        "walk.mp4 --map out/other_maps/1/sparse.ply",
+        "out/colmap/images",
+    ],
+)
+def test_an_input_is_never_replaced(acsfm, capsys, line):
+    assert acsfm(f"export {ROOT}/test/fixtures/room_v1.acsfm --no-dense -o out") == 0
+    Path("link.tum").symlink_to("out/trajectory.tum")
+    before = contents(".")
+    assert acsfm(f"reconstruct {line} -o out --overwrite") == 2
+    assert "would replace the input" in capsys.readouterr().err and contents(".") == before
+
+
+def test_the_working_folder_as_output_keeps_its_calibration(acsfm, capsys):
+    before = contents(".")
+    assert acsfm("reconstruct first.mp4 --no-dense -o . --overwrite") == 2
+    assert "camera.yaml is in the way" in capsys.readouterr().err and contents(".") == before
+    for _ in range(2):
+        assert acsfm("reconstruct first.mp4 --camera camera.yaml --no-dense -o . --overwrite") == 0
+    assert before.items() <= contents(".").items()
+
+
 def test_map_on_disk_is_never_five_seconds_behind(images, tmp_path):
     there_and_back = (images + images[::-1]) * 2
     with Reconstructor(SMALL, SPARSE, map_path=tmp_path / "map.acsfm") as reconstructor:

@@ -5,6 +5,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -123,7 +124,16 @@ def _check_output(path: Path, overwrite: bool) -> None:
             raise InputError("is a folder: name the file to write")
         if path.exists() and not overwrite:
             raise InputError("exists: choose another name, or give --overwrite")
+        if path.exists() and not _is_anchor_file(path):
+            raise InputError("exists, and no run wrote it: choose another name")
         path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _is_anchor_file(path: Path) -> bool:
+    """Or empty, as `mktemp` leaves one."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return {"kind.npy", "version.npy"} <= set(archive.namelist())
+    return not path.stat().st_size
 
 
 def _read(path: PathLike, kind: str) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
 """A map as a binary COLMAP model: cam_from_world with w first, and pixel centres at halves."""
 
 import struct
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,18 @@ def write_colmap(folder: Path, model: SparseModel, map_file: MapFile) -> None:
     _write_list(folder / "cameras.bin", [_camera(camera_id, model.cameras[camera_id]) for camera_id in used])
     _write_list(folder / "images.bin", images)
     _write_list(folder / "points3D.bin", _points(model, sightings["point"], tracks, errors_px))
+
+
+def read_image_names(folder: Path) -> list[str]:
+    """Those in images.bin, as far as it can be read."""
+    names, start = [], 8
+    with suppress(OSError, ValueError, OverflowError, struct.error):
+        data = (folder / "images.bin").read_bytes()
+        while start < len(data):
+            end = data.index(0, start := start + struct.calcsize("<I7dI"))
+            names.append(data[start:end].decode())
+            start = end + 9 + _FEATURE.itemsize * struct.unpack_from("<Q", data, end + 1)[0]
+    return names
 
 
 def _image_names(fields: dict[int, dict[str, Any]]) -> dict[int, str]:

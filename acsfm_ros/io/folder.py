@@ -14,6 +14,7 @@ from ..records import Frame
 from .images import ImageDecoder, read_header
 from .source import Source
 from .text import naming, natural_order
+from .written import written_files
 
 SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
 UNREADABLE_SUFFIXES = {".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
@@ -30,7 +31,10 @@ class FolderSource(Source):
     def __init__(self, path: Path, camera: Camera | None) -> None:
         super().__init__(str(path), camera)
         visible = sorted((file for file in path.iterdir() if not file.name.startswith(".")), key=natural_order)
-        files = [file for file in visible if file.suffix.lower() in SUFFIXES and file.is_file()]
+        ours = written_files(path, ["preview.png", "map.pgm"])
+        files = [
+            file for file in visible if file.suffix.lower() in SUFFIXES and file.is_file() and file.name not in ours
+        ]
         if foreign := [file.name for file in visible if file.suffix.lower() in UNREADABLE_SUFFIXES]:
             self.notes.append(f"{len(foreign)} file(s) such as {foreign[0]} cannot be read: convert them to JPEG")
         if not files:

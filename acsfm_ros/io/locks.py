@@ -1,7 +1,10 @@
 """One writer at a time. The system releases a lock when its holder dies."""
 
 import fcntl
+import os
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,6 +24,21 @@ def claim(path: Path) -> BinaryIO:
         file.close()
         raise InputError("locked: another run is writing to it") from None
     return file
+
+
+@contextmanager
+def lock_file(path: Path) -> Iterator[None]:
+    """Claim a file that is there only while it is claimed, or after its holder was killed."""
+    while True:
+        with claim(path) as file:
+            if not os.fstat(file.fileno()).st_nlink:  # its last holder removed it just now
+                continue
+            try:
+                yield
+                return
+            finally:
+                with suppress(OSError):
+                    path.unlink()
 
 
 def is_claimed(path: Path) -> bool:

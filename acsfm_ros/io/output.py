@@ -1,42 +1,179 @@
-"""The output folder. An earlier run in it is replaced only when asked, and only by a complete new one."""
+"""The output folder. One run has it at a time, and replaces only what a run wrote, once its own files are whole."""
 
 import itertools
+import os
+import shlex
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ..errors import InputError, NoReconstruction
+from .locks import is_claimed, lock_file
 from .map_file import MapFile
 from .text import naming
-
-MAP, EARLIER = "map.acsfm", "earlier_trajectories"
-OUTPUTS = (
-    "trajectory.tum",
-    "trajectory_online.tum",
+from .written import (
+    CAMERA,
+    DENSE_FILES,
     EARLIER,
-    "sparse.ply",
-    "dense.ply",
-    "mesh.ply",
-    "map.yaml",
-    "map.pgm",
-    "camera.yaml",
-    "colmap",
+    GRID_FILES,
+    IMAGES,
     MAP,
-    "preview.png",
-    "report.json",
+    OTHERS,
+    REPORT,
+    SERIES,
+    SPARSE_FILES,
+    STAGE_PREFIX,
+    STAGES,
+    checksum,
+    in_every_map,
+    matching,
+    written_files,
 )
 
+LOCK = ".acsfm.lock"
+EVERY_FILE = [*in_every_map([*SPARSE_FILES, *DENSE_FILES, *GRID_FILES, *SERIES]), MAP]
+OUTPUTS = {name.split("/")[0] for name in EVERY_FILE}
+"""The names that a run may use in the folder itself."""
+FOLDERS = [OTHERS, f"{OTHERS}/[0-9]*", *in_every_map([EARLIER, "colmap", IMAGES])]
+"""Each comes after its parent."""
 
-def check_output(folder: Path, overwrite: bool, map_in_use: Path | None = None) -> None:
-    """Refuse a folder that holds an earlier run, or that could not be written. It is made if it is missing."""
+
+class Output:
+    """A folder held for one run. All that would keep the run from saving is refused here, before the work.
+
+    `optional` names the dense and grid files that the run may write. `map_in_use` and `calibration` stand in for the
+    outputs of their names if they lie in the folder. No other input may be where an output is.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        overwrite: bool,
+        optional: Iterable[str] = (),
+        inputs: Iterable[Path] = (),
+        map_in_use: Path | None = None,
+        calibration: Path | None = None,
+    ) -> None:
+        self.folder, self._overwrite = folder, overwrite
+        self._planned = [MAP, *in_every_map([*SPARSE_FILES, *optional, *SERIES])]
+        self._inputs = [*inputs, *filter(None, [map_in_use, calibration])]
+        self._standing_in = {MAP: map_in_use, CAMERA: calibration}
+        make_folder(folder)
+        with ExitStack() as self._held, naming(f"output {folder}"):
+            self._held.enter_context(lock_file(folder / LOCK))
+            self._remove_stages(also_complete=False)
+            self._held.callback(self._remove_stages, also_complete=False)
+            self._is_taken = bool(self._replaceable())
+            self._held = self._held.pop_all()
+
+    def close(self) -> None:
+        self._held.close()
+
+    def rescue(self) -> str:
+        """How to get the files of a run that ended early."""
+        path = self._standing_in[MAP] or self.folder / MAP
+        return f"the map so far is kept: write its files with {export_line(path, self.folder, self._is_taken)}"
+
+    def keeps(self, name: str) -> bool:
+        """Whether an input lies in this output's place."""
+        given = self._standing_in.get(name)
+        return given is not None and os.path.realpath(self.folder / name) == os.path.realpath(given)
+
+    @contextmanager
+    def working_map(self) -> Iterator[Path]:
+        """Where the run keeps its map: the user's file, else the final place or, while that is taken, beside it.
+
+        A run that fails leaves a new file behind only if there is something in it to export.
+        """
+        given, path = self._standing_in[MAP], self.folder / MAP
+        if given is None and self._is_taken:
+            names = (self.folder / f"map.new{number or ''}.acsfm" for number in itertools.count())
+            path = next(name for name in names if not os.path.lexists(name))
+        self._standing_in[MAP] = path = given or path
+        is_new = not os.path.lexists(path)
+        try:
+            yield path
+        except BaseException as error:
+            with suppress(InputError, OSError):
+                if is_new and not is_claimed(path) and (isinstance(error, NoReconstruction) or _has_no_pose(path)):
+                    path.unlink()
+            if isinstance(error, OSError) and path.exists():
+                raise OSError(error.errno, f"{error.strerror}; {self.rescue()}", error.filename) from None
+            raise
+        if given is None and path.name != MAP:
+            path.unlink()
+
+    @contextmanager
+    def staged(self) -> Iterator[Path]:
+        """A folder to write to, `REPORT` last. Then its files take the place of all of an earlier run's."""
+        stage = Path(tempfile.mkdtemp(prefix=STAGE_PREFIX, dir=self.folder))
+        try:
+            yield stage
+            with naming(f"output {self.folder}"):
+                old = self._replaceable()
+        except BaseException:
+            shutil.rmtree(stage, ignore_errors=True)
+            raise
+        new = [name for name in _files_in(stage) if name != REPORT and not self.keeps(name)] + [REPORT]
+        for name in set(old) - set(new):
+            (self.folder / name).unlink()
+        if MAP in new:  # SQLite would apply a killed run's journal to the new map
+            (self.folder / f"{MAP}-journal").unlink(missing_ok=True)
+        for name in new:
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (stage / name).replace(self.folder / name)
+        self._remove_stages(also_complete=True)
+        for name in reversed(matching(self.folder, FOLDERS)):
+            if any(file.startswith(f"{name}/") for file in old):
+                with suppress(OSError):  # unless it is empty
+                    (self.folder / name).rmdir()
+
+    def checksums(self, stage: Path) -> dict[str, str]:
+        """For the report, by which a later run knows these files."""
+        files = {name: stage / name for name in _files_in(stage) if name != MAP and not self.keeps(name)}
+        if self.keeps(CAMERA):
+            files |= {name: self.folder / name for name in written_files(self.folder, [CAMERA])}
+        return {name: checksum(file) for name, file in files.items()}
+
+    def _replaceable(self) -> list[str]:
+        """The files of an earlier run. It raises if they may not be replaced, or if anything else is in the way."""
+        folder = self.folder
+        old = written_files(folder, [name for name in EVERY_FILE if not self.keeps(name)])
+        for path in self._inputs:
+            name = os.path.relpath(os.path.realpath(path), os.path.realpath(folder))
+            places = [*self._planned, *in_every_map([IMAGES])]
+            if not self.keeps(name) and (name in old or any(fnmatchcase(name, place) for place in places)):
+                raise InputError(f"it would replace the input {path}: choose another folder")
+        if MAP in old and is_claimed(folder / MAP):
+            raise InputError(f"locked: another run is writing to its {MAP}")
+        foreign = [
+            name for name in matching(folder, FOLDERS) if (folder / name).is_symlink() or not (folder / name).is_dir()
+        ]
+        foreign += sorted(name for name in set(matching(folder, self._planned)) - set(old) if not self.keeps(name))
+        if foreign:
+            raise InputError(
+                f"{foreign[0]} is in the way, and no run wrote it as it is now: move it, or choose another folder"
+            )
+        if old and not self._overwrite:
+            hint = f", or finish that run with {export_line(folder / MAP, folder)}" if old == [MAP] else ""
+            raise InputError(f"already holds {old[0]}: choose another folder, or replace it with --overwrite{hint}")
+        return old
+
+    def _remove_stages(self, also_complete: bool) -> None:
+        """A complete one may be half moved in, and then its report is all that vouches for the files that were."""
+        for stage in self.folder.glob(STAGES):
+            if also_complete or not (stage / REPORT).exists():
+                shutil.rmtree(stage, ignore_errors=True)
+
+
+def make_folder(folder: Path) -> None:
+    """Refuse one that could not be written."""
     with naming(f"output {folder}"):
         if folder.exists() and not folder.is_dir():
             raise InputError("not a folder")
-        taken = [name for name in OUTPUTS if (folder / name).exists() and not same_file(folder / name, map_in_use)]
-        if taken and not overwrite:
-            raise InputError(f"already holds {taken[0]}: choose another folder, or replace it with --overwrite")
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
 
@@ -45,42 +182,13 @@ def same_file(first: Path, second: Path | None) -> bool:
     return second is not None and first.exists() and second.exists() and first.samefile(second)
 
 
-@contextmanager
-def working_map(folder: Path) -> Iterator[Path]:
-    """Where a new run writes its map: in its final place or, while an earlier run is there, beside it.
-
-    A run that fails leaves its map behind only if there is something in it to export.
-    """
-    path = folder / MAP
-    if any((folder / name).exists() for name in OUTPUTS):
-        names = (folder / f"map.new{number or ''}.acsfm" for number in itertools.count())
-        path = next(name for name in names if not name.exists())
-    try:
-        yield path
-    except BaseException as error:
-        with suppress(InputError, OSError):
-            if isinstance(error, NoReconstruction) or not path.stat().st_size or not MapFile(path, False).online():
-                path.unlink()
-        raise
-    if path.name != MAP:
-        path.unlink()
+def export_line(map_path: Path, folder: Path, overwrite: bool = False) -> str:
+    return f"`{shlex.join(['acsfm', 'export', str(map_path), '-o', str(folder), *['--overwrite'] * overwrite])}`"
 
 
-@contextmanager
-def staged(folder: Path, map_in_use: Path) -> Iterator[Path]:
-    """A folder to write to. Once that has succeeded, its files take the place of all of an earlier run's."""
-    with tempfile.TemporaryDirectory(prefix=".saving-", dir=folder) as name:
-        stage = Path(name)
-        yield stage
-        for output in OUTPUTS:
-            old, new = folder / output, stage / output
-            if same_file(old, map_in_use):
-                continue
-            if old.is_dir() and not old.is_symlink():
-                shutil.rmtree(old)
-            elif new.is_dir() or not new.exists():
-                old.unlink(missing_ok=True)
-            if output == MAP:  # SQLite would apply a killed run's journal to the new map
-                (folder / f"{MAP}-journal").unlink(missing_ok=True)
-            if new.exists():
-                new.replace(old)
+def _has_no_pose(path: Path) -> bool:
+    return not path.stat().st_size or not MapFile(path, writable=False).online()
+
+
+def _files_in(folder: Path) -> list[str]:
+    return sorted(str(file.relative_to(folder)) for file in folder.rglob("*") if file.is_file())

@@ -30,7 +30,7 @@ def render_preview(
 ) -> np.ndarray:
     """A BGR image. Surfaces that face away are left out, which opens a room like a doll's house."""
     cloud = _cloud(sparse, dense)
-    poses = level_from_world @ sparse.trajectory.world_from_cam
+    poses = level_from_world @ (sparse.trajectory.world_from_cam if sparse.trajectory else sparse.world_from_cam)
     sample = transform(level_from_world, cloud.points[:: len(cloud.points) // 5000 + 1])
     if len(sample):
         away = np.linalg.norm(sample - np.median(sample, axis=0), axis=1)

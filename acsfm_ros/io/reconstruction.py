@@ -3,7 +3,8 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,16 +19,17 @@ from .calibration import write_calibration
 from .colmap import write_colmap
 from .grid import OccupancyGrid, occupancy_grid, write_grid
 from .map_file import MapFile
-from .output import EARLIER, MAP, check_output, same_file, staged
+from .output import Output
 from .ply import write_ply
 from .preview import render_preview
 from .text import PathLike
 from .tum import write_tum
+from .written import CAMERA, DENSE_FILES, EARLIER, GRID_FILES, MAP, OTHERS, REPORT
 
 
 @dataclass(frozen=True)
 class Reconstruction:
-    """The largest map. Its keyframes' images are read from `map_file`."""
+    """The largest map, and through `others` the rest. Its keyframes' images are read from `map_file`."""
 
     sparse: SparseModel
     map_file: MapFile
@@ -40,6 +42,23 @@ class Reconstruction:
     """What the host adds to the report: timings, dropped frames, notes."""
     newest: Keyframe | None = None
     """This run's last video keyframe, whose camera may not be the stored map's."""
+    other_surfaces: Mapping[int, tuple[DenseModel, OccupancyGrid | None]] = field(default_factory=dict)
+    """By map id: `dense` and `grid` of the other maps."""
+    inputs: tuple[Path, ...] = ()
+    """What the frames were read from, which `save` must not replace."""
+
+    @property
+    def others(self) -> list["Reconstruction"]:
+        """The maps that could not be joined to this one, by falling size."""
+        others, is_photos = [], self.facts.get("photos", False)
+        for sparse in self.sparse.others:
+            own = np.isin(self.online.times, sparse.trajectory.times)
+            online = (
+                sparse.trajectory if is_photos else Trajectory(self.online.times[own], self.online.world_from_cam[own])
+            )
+            dense, grid = self.other_surfaces.get(sparse.map_id, (None, None))
+            others.append(Reconstruction(sparse, self.map_file, online, dense, grid, {"photos": is_photos}))
+        return others
 
     @property
     def trajectory(self) -> Trajectory:
@@ -66,32 +85,23 @@ class Reconstruction:
 
     def save(self, folder: PathLike, overwrite: bool = False) -> dict[str, Any]:
         """Write all output files, and give the contents of report.json."""
-        start, folder, report = time.perf_counter(), Path(folder), self.report
-        check_output(folder, overwrite, self.map_file.path)
-        with staged(folder, self.map_file.path) as stage:
-            write_tum(stage / "trajectory.tum", self.trajectory)
-            write_tum(stage / "trajectory_online.tum", self.online)
-            for number, trajectory in enumerate(self.sparse.earlier, 1):
-                (stage / EARLIER).mkdir(exist_ok=True)
-                write_tum(stage / EARLIER / f"{number}.tum", trajectory)
-            write_calibration(stage / "camera.yaml", self.camera)
-            write_ply(stage / "sparse.ply", self.sparse.points, self.sparse.colours)
-            if dense := self.dense:
-                write_ply(stage / "dense.ply", dense.points, dense.colours, dense.normals, dense.source)
-                write_ply(stage / "mesh.ply", dense.vertices, dense.vertex_colours, triangles=dense.triangles)
-            if self.grid and self.sparse.metric:
-                write_grid(stage, self.grid)
-                report["grid_from_world"] = level_from_world(self.sparse).round(9).tolist()
-            elif self.sparse.metric:
-                report["no_grid"] = "no dense depth was measured"
-            else:
-                report["no_grid"] = "the scale is unknown: give odometry, the camera's height or poses"
-            write_colmap(stage / "colmap", self._stored(), self.map_file)
-            if not same_file(folder / MAP, self.map_file.path):
+        optional = [*DENSE_FILES * bool(self.dense), *GRID_FILES * any(part.grid for part in (self, *self.others))]
+        with closing(Output(Path(folder), overwrite, optional, self.inputs, self.map_file.path)) as output:
+            return self.write(output)
+
+    def write(self, output: Output) -> dict[str, Any]:
+        """`save`, into a folder that is held already."""
+        start = time.perf_counter()
+        with output.staged() as stage:
+            report = self._write_map(stage)
+            for number, other in enumerate(self.others, 1):
+                (folder := stage / OTHERS / str(number)).mkdir(parents=True)
+                _write_report(folder, other._write_map(folder))
+            if not output.keeps(MAP):
                 self.map_file.copy_to(stage / MAP)
-            (stage / "preview.png").write_bytes(cv2.imencode(".png", self.preview())[1].tobytes())
-            report["export_s"] = round(time.perf_counter() - start, 3)
-            (stage / "report.json").write_text(json.dumps(report, indent=2) + "\n")
+            files = output.checksums(stage)
+            report |= {"export_s": round(time.perf_counter() - start, 3), "files": files}
+            _write_report(stage, report)
         return report
 
     def preview(self) -> np.ndarray:
@@ -120,21 +130,53 @@ class Reconstruction:
         """What else the user should know."""
         notes = [f"{count} {cause} frame(s) dropped" for cause, count in self.facts.get("dropped", {}).items()]
         notes += self.facts.get("notes", [])
-        if self.sparse.maps > 1:
-            notes.append(f"the input fell into {self.sparse.maps} separate maps; the files show the largest")
+        if others := self.sparse.others:
+            posed = sum(len(other.trajectory) for other in others)
+            notes.append(
+                f"the input fell into {len(others) + 1} separate maps: these files show the largest, "
+                f"and {OTHERS}/ the rest, with {posed:,} posed frames"
+            )
         if self.sparse.earlier:
-            notes.append(f"the clock started again: trajectory.tum holds the last recording, and {EARLIER}/ the rest")
+            notes.append(f"trajectory.tum holds the last recording, and {EARLIER}/ those before it")
         if not (camera := self.camera).calibrated:
             notes.append(f"the calibration was estimated: a focal length of {camera.fx:.0f} px, kept in camera.yaml")
         if guess := self.facts.get("approximate_metres_per_unit"):
             notes.append(f"by the sizes of familiar shapes, one unit is very roughly {guess:.2g} m")
         return notes
 
+    def _write_map(self, folder: Path) -> dict[str, Any]:
+        """The files that each map has of its own, but for the report, which it gives."""
+        report = self.report
+        write_tum(folder / "trajectory.tum", self.trajectory)
+        write_tum(folder / "trajectory_online.tum", self.online)
+        for number, trajectory in enumerate(self.sparse.earlier, 1):
+            (folder / EARLIER).mkdir(exist_ok=True)
+            write_tum(folder / EARLIER / f"{number}.tum", trajectory)
+        write_calibration(folder / CAMERA, self.camera)
+        write_ply(folder / "sparse.ply", self.sparse.points, self.sparse.colours)
+        if dense := self.dense:
+            write_ply(folder / "dense.ply", dense.points, dense.colours, dense.normals, dense.source)
+            write_ply(folder / "mesh.ply", dense.vertices, dense.vertex_colours, triangles=dense.triangles)
+        if self.grid and self.sparse.metric:
+            write_grid(folder, self.grid)
+            report["grid_from_world"] = level_from_world(self.sparse).round(9).tolist()
+        elif self.sparse.metric:
+            report["no_grid"] = "no dense depth was measured"
+        else:
+            report["no_grid"] = "the scale is unknown: give odometry, the camera's height or poses"
+        write_colmap(folder / "colmap", self._stored(), self.map_file)
+        (folder / "preview.png").write_bytes(cv2.imencode(".png", self.preview())[1].tobytes())
+        return report
+
     def _stored(self) -> SparseModel:
         """Without the keyframes that only served to localise, which no file holds."""
         sparse = self.sparse
         kept = np.isin(sparse.keyframes, list(self.map_file.keyframe_fields()))
         return replace(sparse, keyframes=sparse.keyframes[kept], world_from_cam=sparse.world_from_cam[kept])
+
+
+def _write_report(folder: Path, report: dict[str, Any]) -> None:
+    (folder / REPORT).write_text(json.dumps(report, indent=2) + "\n")
 
 
 def level_from_world(sparse: SparseModel) -> np.ndarray:

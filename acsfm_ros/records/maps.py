@@ -103,3 +103,8 @@ class SparseModel:
     map_id: int = 0
     others: tuple["SparseModel", ...] = ()
     """With the largest map come those that could not be joined to it, by falling size. Each has a world of its own."""
+
+    @property
+    def has_poses(self) -> bool:
+        """Whether this map or one of the others holds a frame of the last recording."""
+        return any(len(model.trajectory) and len(model.keyframes) for model in (self, *self.others))

@@ -64,8 +64,13 @@ class DenseNode(FollowerNode):
 
     def process(self, record: Any) -> None:
         if isinstance(record, Export):
+            height_m = self.settings.camera_height_m
+            others = {
+                key: (surface, occupancy_grid(depth_maps, height_m) if key in record.metric_maps else None)
+                for key, (surface, depth_maps) in self.stage.finish_others(record.update).items()
+            }
             dense = self.stage.finish(record.update)
-            self.send(self.to_sfm, Exported(record.number, dense, self._occupancy(record.update)))
+            self.send(self.to_sfm, Exported(record.number, dense, self._occupancy(record.update), others))
             self._depth_maps += 1
             if self._update and self._update.active_map != record.update.active_map:
                 self.stage.add_update(_seen_from_home(record.update))

@@ -9,7 +9,7 @@ those from before a reset are discarded. A follower asks for the step after the 
 exactly that, so starting late, restarting, falling behind and a cut link are all one case, and no queue can grow.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -129,6 +129,8 @@ class Export:
 
     number: int
     update: MapUpdate
+    metric_maps: tuple[int, ...] = ()
+    """Of the maps beside the update's active one, those that get a grid."""
 
 
 @dataclass(frozen=True)
@@ -136,3 +138,4 @@ class Exported:
     number: int
     dense: DenseModel
     grid: OccupancyGrid | None
+    others: dict[int, tuple[DenseModel, OccupancyGrid | None]] = field(default_factory=dict)

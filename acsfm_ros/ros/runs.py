@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import InputError
-from ..io.output import MAP, OUTPUTS, check_output, same_file
+from ..io.output import MAP, OUTPUTS, make_folder, same_file
 from .settings import path_of, ros_home
 
 
@@ -17,7 +17,7 @@ def output_root(output_dir: str) -> Path:
     """A folder that can be written. Only the default one may give way to a temporary one."""
     root = (path_of(output_dir) if output_dir else ros_home() / "acsfm").absolute()
     try:
-        check_output(root, overwrite=True)
+        make_folder(root)
     except InputError:
         if output_dir:
             raise
@@ -29,7 +29,7 @@ def free_folder(root: Path, map_in_use: Path | None = None) -> Path:
     """The first that holds nothing of an earlier run."""
     for folder in _folders(root):
         if all(same_file(folder / name, map_in_use) or not os.path.lexists(folder / name) for name in OUTPUTS):
-            check_output(folder, overwrite=True)
+            make_folder(folder)
             break
     return folder
 

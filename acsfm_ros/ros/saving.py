@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..errors import InputError, NoReconstruction
 from ..io.reconstruction import Reconstruction
-from ..records import MapUpdate
+from ..records import MapUpdate, SparseModel
 from .background import Background
 from .feeds import Feeds
 from .mapping import Mapping
@@ -36,10 +36,10 @@ class Saver:
             if mapping.file.fault:
                 return False, mapping.file.fault
             update, sparse = finished
-            exported = self._surface(mapping, update) if self._dense else None
-            dense, grid = (exported.dense, exported.grid) if exported else (None, None)
+            exported = self._surface(mapping, update, sparse) if self._dense else None
+            dense, grid, others = (exported.dense, exported.grid, exported.others) if exported else (None, None, {})
             facts = {"photos": mapping.photos, "processing_s": round(time.perf_counter() - mapping.opened_at, 3)}
-            result = Reconstruction(sparse, mapping.file, mapping.recorder.online(), dense, grid, facts)
+            result = Reconstruction(sparse, mapping.file, mapping.recorder.online(), dense, grid, facts, None, others)
             result.save(target := folder(), overwrite=True)
         except (InputError, NoReconstruction, OSError) as error:
             return False, str(error)
@@ -53,7 +53,8 @@ class Saver:
             self._feeds.serve(mapping.epoch, mapping.journal)
             time.sleep(POLL_S)
 
-    def _surface(self, mapping: Mapping, update: MapUpdate) -> Exported | None:
+    def _surface(self, mapping: Mapping, update: MapUpdate, sparse: SparseModel) -> Exported | None:
+        metric_maps = tuple(other.map_id for other in sparse.others if other.metric)
         self._number, asked, newest = self._number + 1, None, max(update.keyframes.tolist())
         while peers := self._feeds.alive(DENSE, patient=True):
             if (exported := self.exported) and exported.number == self._number:
@@ -62,6 +63,6 @@ class Saver:
             self._feeds.serve(mapping.epoch, mapping.journal)
             peer = peers[0]
             if peer is not asked and peer.epoch == mapping.epoch and peer.hello.cursor.keyframe >= newest:
-                self._feeds.send(asked := peer, Export(self._number, update), mapping.epoch)
+                self._feeds.send(asked := peer, Export(self._number, update, metric_maps), mapping.epoch)
             time.sleep(POLL_S)
         return None

@@ -57,6 +57,9 @@ class PhotoSfm:
         self._paired = set(map(tuple, self._photos.pairs["views"].tolist()))
         self._stored_views = len(self._view_of_id)
 
+    def begin_recording(self) -> None:
+        """Stored photos are always counted apart from new ones."""
+
     def track(self, tracks: Tracks) -> Pose:
         return Pose(
             tracks.frame, tracks.time, State.INITIALISING, "photos are posed after the last one", None, 0, False
