@@ -72,6 +72,7 @@ class Reconstructor:
         self._pipeline: Pipeline | None = None
         self._first: Pose | None = None
         self._last: Pose | None = None
+        self._posed_from = np.inf
         self._started_at: float | None = None
         self.stopped = self._is_closed = False
         self._anchors = None if config.localize else load_anchors(config)
@@ -209,6 +210,8 @@ class Reconstructor:
 
     def _note(self, pose: Pose) -> Pose:
         is_first, self._first, self._last = self._first is None, self._first or pose, pose
+        if pose.world_from_cam is not None:
+            self._posed_from = min(self._posed_from, pose.time)
         if is_first and (fault := self._time_fault("poses", self._aids.poses, ahead_s=LONGEST_INPUT_S)):
             raise InputError(fault)
         return pose
@@ -216,7 +219,7 @@ class Reconstructor:
     def _online(self) -> Trajectory:
         """Without the poses of a recording before this one."""
         online = self._recorder.online()
-        start = np.searchsorted(online.times, self._first.time) if self._first else 0
+        start = np.searchsorted(online.times, self._posed_from) if self._first and not self._photos else 0
         return Trajectory(online.times[start:], online.world_from_cam[start:])
 
     def _not_joined(self, sparse: SparseModel) -> list[str]:
