@@ -68,14 +68,17 @@ def run(*roles: str) -> NoReturn:
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     if len(roles) == 1:
         os.nice(NICENESS.get(roles[0], 0))
-    status = 0
+    status, name = 0, "acsfm" if roles[1:] else roles[0]
     try:
         _spin(roles)
     except KeyboardInterrupt:
         pass
     except InputError as error:
-        print(f"{'acsfm' if roles[1:] else roles[0]}: {error}", file=sys.stderr)
+        print(f"{name}: {error}", file=sys.stderr)
         status = 2
+    except OSError as error:
+        print(f"{name}: {error}", file=sys.stderr)
+        status = 1
     except Exception:
         sys.excepthook(*sys.exc_info())
         status = 1

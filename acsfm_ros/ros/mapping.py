@@ -56,6 +56,8 @@ class Mapping:
         self.next_keyframe = file.next_keyframe()
         self.is_checkpoint_due = False
         self.moved_home_at = -math.inf
+        self.frames = self.exported_frames = 0
+        """Tracked in this run: so far, and when `save` last wrote the files."""
         self.opened_at = time.perf_counter()
         self._pairs: set[tuple[int, int]] = set()
         self._unsaved_keyframes = 0
@@ -72,6 +74,7 @@ class Mapping:
 
     def track(self, tracks: Tracks) -> Pose:
         pose: Pose = self.sfm.track(tracks)
+        self.frames += 1
         if self.recorder.add_pose(pose):
             self.is_checkpoint_due = True
         return pose
@@ -102,21 +105,26 @@ class Mapping:
 
     def finish(self) -> tuple[MapUpdate, SparseModel]:
         """The largest map, adjusted as a whole and written to the file. Mapping may go on afterwards."""
+        self.checkpoint()  # an exit may not wait for the adjustment
         update, model = self.sfm.finish(), self.sfm.model()
         self._announce(update)
         if self.photos:
             self.recorder.set_online(model.trajectory)
-        self.checkpoint()
-        self.recorder.wait()
+        self.flush()
         return update, model
 
     def checkpoint(self) -> None:
         self.is_checkpoint_due, self._unsaved_keyframes = False, 0
         self.recorder.checkpoint(self.sfm.state)
 
-    def close(self) -> None:
+    def flush(self) -> str:
+        """Bring the file up to date. Gives the reason why it is not, if there is one."""
         self.checkpoint()
         self.recorder.wait()
+        return self.file.fault
+
+    def close(self) -> None:
+        self.flush()
         self.recorder.close()
 
     def _new_sfm(self, state: dict[str, np.ndarray] | None, resumed: bool) -> Any:

@@ -1,5 +1,6 @@
 """The `save` service's work: final poses from the SfM, the surface from `dense_mapper`, and all files."""
 
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +23,15 @@ class Saver:
         self.exported: Exported | None = None
         self._feeds, self._mapper, self._dense = feeds, mapper, dense
         self._number = 0
+        self._writing = threading.Lock()
+
+    @property
+    def is_writing(self) -> bool:
+        return self._writing.locked()
+
+    def close(self) -> None:
+        """Wait for files that are being written, since an exit would leave them half done, and begin no others."""
+        self._writing.acquire()
 
     def save(self, mapping: Mapping, folder: Callable[[], Path], drain: bool) -> tuple[bool, str]:
         """Whether the files were written, and a message. `drain` says that no more frames are coming."""
@@ -30,6 +40,7 @@ class Saver:
         try:
             if drain or mapping.photos:
                 self._drain_pairs(mapping)
+            frames = mapping.frames
             finished = self._mapper.call(mapping.finish) if mapping.update else None
             if not finished or not len(finished[1].trajectory):
                 raise NoReconstruction("there is no map yet: move the camera sideways, past things with texture")
@@ -40,7 +51,9 @@ class Saver:
             dense, grid, others = (exported.dense, exported.grid, exported.others) if exported else (None, None, {})
             facts = {"photos": mapping.photos, "processing_s": round(time.perf_counter() - mapping.opened_at, 3)}
             result = Reconstruction(sparse, mapping.file, mapping.recorder.online(), dense, grid, facts, None, others)
-            result.save(target := folder(), overwrite=True)
+            with self._writing:
+                result.save(target := folder(), overwrite=True)
+                mapping.exported_frames = frames
         except (InputError, NoReconstruction, OSError) as error:
             return False, str(error)
         lacking = [f"no dense files, since {DENSE} does not answer"] if self._dense and not exported else []

@@ -21,14 +21,15 @@ class Clerk(Background):
         super().__init__("clerk")
         self._node, self._waiting = node, MutuallyExclusiveCallbackGroup()
 
-    def offer(self, name: str, job: Callable[[], Reply], then: Callable[[], None] = lambda: None) -> None:
-        """A Trigger service that runs `job` on this thread, and `then` on the executor's."""
+    def offer(self, name: str, job: Callable[[], Reply], on_success: Callable[[], None] = lambda: None) -> None:
+        """A Trigger service that runs `job` on this thread, and `on_success` on the executor's."""
 
         async def answer(_: Any, response: Any) -> Any:
             done = Future(executor=self._node.executor)
             self.put(lambda: done.set_result(job()))
             response.success, response.message = await done
-            then()
+            if response.success:
+                on_success()
             return response
 
         self._node.create_service(Trigger, name, answer, callback_group=self._waiting)

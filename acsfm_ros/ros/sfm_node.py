@@ -56,7 +56,7 @@ class SfmNode(StageNode):
         self.listen(protocol.FRAMES, self._on_frame)
         self.listen(protocol.TO_SFM, self._on_record)
         self._clerk.offer("acsfm/save", self._save)
-        self._clerk.offer("acsfm/reset", self._reset, then=self._robot.reset)
+        self._clerk.offer("acsfm/reset", self._reset, on_success=self._robot.reset)
         self.create_service(SetBool, "acsfm/pause", self._pause)
 
     def beat(self) -> None:
@@ -67,11 +67,23 @@ class SfmNode(StageNode):
             self._map(mapping, self._report, mapping)
 
     def close(self) -> None:
+        """OSError if the map file lacks some of the run."""
         self._closing = True
-        if mapping := self._mapping:
-            self._mapper.call(lambda: self._keeper.put_away(mapping), CLOSING_S)
-            if mapping.has_map and not (self._ended or self.settings.localize):
-                self.get_logger().info(f"the map is in {mapping.file.path}; `acsfm export` writes its other files")
+        if not (mapping := self._mapping):
+            return
+        is_whole = self._mapper.call(lambda: self._keeper.put_away(mapping) or True, CLOSING_S)
+        hint = f"`acsfm export {mapping.file.path} -o DIR` writes its other files"
+        if self._saver.is_writing:
+            self.get_logger().info(f"finishing the save; should that be cut short, {hint}")
+        self._saver.close()
+        if not mapping.has_map or self.settings.localize:
+            return
+        if mapping.file.fault:
+            raise OSError(f"{mapping.file.fault}; the frames since its last checkpoint are lost")
+        if not is_whole and mapping.recorder.is_behind:
+            self.get_logger().warning("the mapping was too busy for a last checkpoint, so the newest frames are lost")
+        if mapping.exported_frames < mapping.frames:
+            self.get_logger().info(f"the map is in {mapping.file.path}; {hint}")
 
     def status(self) -> Status:
         errors, warnings = self._feeds.absences(is_fusing=bool(self._clerk.backlog))
@@ -224,6 +236,8 @@ class SfmNode(StageNode):
     def _replace_map(self) -> Reply:
         if not (old := self._mapping):
             return True, "there was no map"
+        if fault := old.flush():
+            return False, f"not reset, since that would lose frames: {fault}"
         worker, self._ingest = self._ingest, ""
         self._adopt(self._keeper.after(old))
         self._begin(worker)
