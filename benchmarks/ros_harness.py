@@ -185,11 +185,14 @@ class Probe:
     def count(self, role, key):
         return float(self.diagnostics.get(role, {}).get(key, 0))
 
-    def call(self, service, data=None):
+    def ask(self, service, data=None):
         kind = Trigger if data is None else SetBool
         client = self.node.create_client(kind, f"acsfm/{service}")
         self.wait(client.service_is_ready, f"for the service {service}")
-        future = client.call_async(Trigger.Request() if data is None else SetBool.Request(data=data))
+        return client.call_async(Trigger.Request() if data is None else SetBool.Request(data=data))
+
+    def call(self, service, data=None):
+        future = self.ask(service, data)
         self.wait(future.done, f"for the answer of {service}")
         return future.result()
 

@@ -67,6 +67,10 @@ class Session:
                     self.share()
         return poses
 
+    def close(self):
+        self.mapping.flush()
+        self.mapping.recorder.close()
+
     def shift_m(self, poses, first, later):
         """How far the later frame is from where the first one's map→odom puts it."""
         carried = poses[first].world_from_cam @ invert(self.truth[first]) @ self.truth[later]
@@ -89,7 +93,7 @@ def test_a_submap_is_silent_through_a_save_and_restarts_until_it_merges(walk, tm
     session.mapping.finish()
     session.mapping.restart()
     assert session.mapping.home == home and session.mapping.home_model().trajectory.times[-1] < walk[0][DARK[0]].time
-    session.mapping.close()
+    session.close()
 
     # The submap is the larger by now, and the next run starts in it.
     session = Session(walk, tmp_path / "next", map_file=str(session.mapping.file.path))
@@ -110,7 +114,7 @@ def test_a_start_that_was_lost_before_it_had_a_scale_gives_way_and_says_so(walk,
 def test_a_stored_map_keeps_its_origin_and_axes_when_a_metric_submap_joins_it(walk, tmp_path):
     session = Session(walk, tmp_path)
     session.play(FIRST, odometry=False)
-    session.mapping.close()
+    session.close()
     session = Session(walk, tmp_path / "next", map_file=str(session.mapping.file.path))
     stored = session.mapping.home_model()
     assert is_silent(session.play(AWAY)) and session.mapping.update.metric and not session.mapping.home.metric
@@ -123,10 +127,10 @@ def test_a_restarted_node_without_scale_goes_on_in_the_same_map(walk, tmp_path):
     session = Session(walk, tmp_path)
     session.play(FIRST[:25], DARK, AWAY, odometry=False)
     old = session.mapping
-    old.close()
+    session.close()
     assert old.sfm.update().active_map != old.home.map_id  # the submap is the larger
-    resumed = Session(walk, tmp_path, old.epoch).mapping
-    assert resumed.home == old.home
+    resumed = Session(walk, tmp_path, old.epoch)
+    assert resumed.mapping.home == old.home
     resumed.close()
     assert Session(walk, tmp_path, map_file=str(old.file.path)).mapping.home.map_id == old.update.active_map
 

@@ -3,7 +3,9 @@
 import itertools
 import json
 import signal
+import sqlite3
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -196,7 +198,8 @@ def test_frames_are_shed_and_counted_while_the_sfm_cannot_keep_up(ros, probe, cl
 
     def has_shed():
         camera.send_image(clip.images[40], next(stamps))
-        return probe.count("frame_ingest", "dropped_shed") >= 20
+        status = probe.diagnostics["frame_ingest"]
+        return int(status["dropped_shed"]) >= 20 and "overloaded" in status["message"] and status["level"] == WARN
 
     probe.wait(has_shed, "for frames to be shed")
     assert probe.observed[-1][1] - probe.progress.frame <= 16 and probe.count("frame_ingest", "queue") <= 3
@@ -205,6 +208,26 @@ def test_frames_are_shed_and_counted_while_the_sfm_cannot_keep_up(ros, probe, cl
     probe.said("frame_ingest", "no images")
     camera.play(range(45, 70))
     probe.wait(lambda: stamp_of(probe.heard["pose"][-1]) == clip.times[69], "for the newest pose")
+
+
+def test_a_reader_of_the_map_and_an_interrupted_save_cost_no_pose(ros, probe, clip, tmp_path):
+    node, path = probe.start("all_nodes", dense=False), tmp_path / "out" / "map.acsfm"
+    probe.listen("pose")
+    camera = ros.Player(probe, clip)
+    with closing(sqlite3.connect(path, timeout=ros.PATIENCE_S)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM arrays").fetchall()
+        camera.play(range(70))
+        probe.said("incremental_sfm", "locked by another program")
+        probe.wait(lambda: stamp_of(probe.heard["pose"][-1]) == clip.times[69], "for the last pose")
+        assert not probe.call("reset").success
+        probe.ask("save")
+        probe.wait(lambda: "saving" in node.output(), "for the save to begin")
+        node.child.send_signal(signal.SIGINT)
+        probe.wait(lambda: "waiting for that" in node.output() or node.child.poll() is not None)
+    assert node.child.wait(ros.PATIENCE_S) == 0 and not list(path.parent.glob(".*"))
+    assert len(MapFile(path, writable=False).online()) == len(probe.heard["pose"]) > 40
+    assert (path.parent / "report.json").exists() or f"acsfm export {path}" in node.output()
 
 
 def test_a_folder_of_photos_as_the_source(ros, probe, data, tmp_path):

@@ -2,6 +2,8 @@
 
 import ast
 import dataclasses
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -136,6 +138,17 @@ def test_runs_keep_out_of_each_others_folders(tmp_path):
     assert second.parent.name == "run-2" and runs.free_folder(tmp_path).name == "run-3"
     assert runs.map_of_epoch(tmp_path, runs.new_epoch(second)) == second
     assert runs.map_of_epoch(tmp_path, runs.new_epoch(tmp_path / "elsewhere" / "map.acsfm")) is None
+
+
+def test_nodes_that_start_at_once_get_a_folder_each(tmp_path):
+    together = threading.Barrier(8)
+
+    def reserve(_):
+        together.wait()
+        return runs.reserve_folder(tmp_path)
+
+    with ThreadPoolExecutor(together.parties) as pool:
+        assert len(set(pool.map(reserve, range(together.parties)))) == together.parties
 
 
 @pytest.mark.parametrize("frame", ["m", "map", "odom", "world", "robot_1/map", "a/very/long/frame"])

@@ -1,5 +1,6 @@
 """The nodes as part of a robot: metres, TF, the grid, stored maps, a full disk and a second host."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -141,13 +142,22 @@ def test_poses_go_on_when_the_disk_is_full_and_the_map_is_saved_when_there_is_ro
         player = ros.Player(probe, clip)
         player.play(range(90))
         assert probe.said("incremental_sfm", "the map is not being saved")["level"] == ERROR
-        assert not probe.call("save").success
+        assert not probe.call("save").success and not probe.call("reset").success
         MapFile(disk / "map.acsfm", writable=False).state()
         subprocess.run(["mount", "-o", "remount,size=50m", disk], check=True)
         player.play(range(90, 100))
         probe.wait(lambda: stamp_of(probe.heard["pose"][-1]) == clip.times[99], "for the last pose")
         assert node.stop() == 0
         assert len(MapFile(disk / "map.acsfm", writable=False).online()) == len(probe.heard["pose"]) > 70
+
+        # The disk is still full at the end.
+        node = probe.start("all_nodes", dense=False, map_file=disk / "map.acsfm")
+        player.connect(100)
+        with contextlib.suppress(OSError):
+            (disk / "filler").write_bytes(bytes(50 * 2**20))
+        player.play(range(100, 110))
+        assert node.stop() == 1 and "since its last checkpoint are lost" in node.output()
+        assert "Traceback" not in node.output()
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
 

@@ -31,8 +31,8 @@ class Keeper:
         return self._open(self._given if self._settings.localize else None, old.photos)
 
     def put_away(self, mapping: Mapping) -> None:
-        """A file of our own that never held a map would only push the next run into another folder."""
-        mapping.close()
+        """After its last `flush`. A file of our own that never held a map would push the next run aside."""
+        mapping.recorder.close()
         if mapping.file is not self._given and not mapping.has_map:
             with contextlib.suppress(OSError):
                 mapping.file.path.unlink()
@@ -41,11 +41,11 @@ class Keeper:
         """The same each time, for one map and one `output_dir`."""
         root = self._root if output_dir == self._settings.output_dir else runs.output_root(output_dir)
         if root not in mapping.folders:
-            mapping.folders[root] = runs.free_folder(root, mapping.file.path)
+            mapping.folders[root] = runs.reserve_folder(root, mapping.file.path)
         return mapping.folders[root]
 
     def _open(self, file: LiveMapFile | None, photos: bool, resumed: bool = False) -> Mapping:
-        file = file or LiveMapFile(runs.free_folder(self._root) / MAP)
+        file = file or LiveMapFile(runs.reserve_folder(self._root) / MAP)
         mapping = Mapping(self._settings.config, file, photos, resumed)
         if mapping.file is not self._given:
             mapping.folders[self._root] = mapping.file.path.parent

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import abc
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 
 from ..config import Config
 from ..errors import InputError
-from ..io.map_file import MapFile
+from ..geometry.poses import Trajectory
+from ..io.map_file import MapFile, MapLocked
 from ..io.recorder import Recorder
 from ..records import Home, Keyframe, MapUpdate, Pose, SparseModel, Tracks, TwoView
 from ..sfm import IncrementalSfm
@@ -24,16 +26,23 @@ UNSAVED_KEYFRAMES = RECENT_KEYFRAMES // 3
 
 
 class LiveMapFile(MapFile):
-    """A full disk must not stop a robot's poses. The next checkpoint writes what this one could not."""
+    """Neither a full disk nor a lock may stop a robot's poses. The next checkpoint writes what this one could not."""
 
-    fault = ""
+    fault, is_locked = "", False
 
-    def commit(self, *checkpoint: Any, **named: Any) -> None:
+    def commit(
+        self,
+        state: abc.Mapping[str, np.ndarray],
+        online: Trajectory,
+        given: Trajectory | None = None,
+        wait_s: float | None = None,
+    ) -> None:
         try:
-            super().commit(*checkpoint, **named)
-            self.fault = ""
+            super().commit(state, online, given, 0 if self.is_locked else wait_s)
+            self.fault, self.is_locked = "", False
         except OSError as error:
-            self.fault = f"the map is not being saved: {self.path} {error.strerror}"
+            self.fault = f"the map is not being saved: {self.path}: {error.strerror}"
+            self.is_locked = isinstance(error, MapLocked)
 
 
 class Mapping:
@@ -122,10 +131,6 @@ class Mapping:
         self.checkpoint()
         self.recorder.wait()
         return self.file.fault
-
-    def close(self) -> None:
-        self.flush()
-        self.recorder.close()
 
     def _new_sfm(self, state: dict[str, np.ndarray] | None, resumed: bool) -> Any:
         if self.photos:

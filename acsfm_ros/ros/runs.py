@@ -1,5 +1,6 @@
 """Where a run is kept. The first goes in `output_dir` itself and later ones in numbered folders inside it."""
 
+import contextlib
 import hashlib
 import itertools
 import os
@@ -32,6 +33,16 @@ def free_folder(root: Path, map_in_use: Path | None = None) -> Path:
             make_folder(folder)
             break
     return folder
+
+
+def reserve_folder(root: Path, map_in_use: Path | None = None) -> Path:
+    """A free one, which an empty map file then marks as taken. Of two nodes that choose at once, one gets the next."""
+    while True:
+        folder = free_folder(root, map_in_use)
+        with contextlib.suppress(FileExistsError):
+            if not same_file(folder / MAP, map_in_use):
+                (folder / MAP).touch(exist_ok=False)
+            return folder
 
 
 def new_epoch(map_path: Path) -> str:

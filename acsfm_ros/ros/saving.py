@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import InputError, NoReconstruction
+from ..io.map_file import LOCK_WAIT_S
 from ..io.reconstruction import Reconstruction
 from ..records import MapUpdate, SparseModel
 from .background import Background
@@ -13,7 +14,7 @@ from .feeds import Feeds
 from .mapping import Mapping
 from .protocol import DENSE, Export, Exported
 
-POLL_S = 0.05
+POLL_S, RETRY_S = 0.05, 0.5
 
 
 class Saver:
@@ -28,6 +29,13 @@ class Saver:
     @property
     def is_writing(self) -> bool:
         return self._writing.locked()
+
+    def outwait_lock(self, mapping: Mapping) -> None:
+        """While another program holds the map file, try again and again. The mapping goes on between the tries."""
+        deadline = time.monotonic() + LOCK_WAIT_S
+        while mapping.file.is_locked and mapping.file.writable and time.monotonic() < deadline:
+            time.sleep(RETRY_S)
+            self._mapper.call(mapping.flush, LOCK_WAIT_S)
 
     def close(self) -> None:
         """Wait for files that are being written, since an exit would leave them half done, and begin no others."""
@@ -44,6 +52,7 @@ class Saver:
             finished = self._mapper.call(mapping.finish) if mapping.update else None
             if not finished or not len(finished[1].trajectory):
                 raise NoReconstruction("there is no map yet: move the camera sideways, past things with texture")
+            self.outwait_lock(mapping)
             if mapping.file.fault:
                 return False, mapping.file.fault
             update, sparse = finished

@@ -71,7 +71,12 @@ class SfmNode(StageNode):
         self._closing = True
         if not (mapping := self._mapping):
             return
-        is_whole = self._mapper.call(lambda: self._keeper.put_away(mapping) or True, CLOSING_S)
+        is_busy = self._mapper.call(mapping.flush, CLOSING_S) is None
+        if mapping.file.is_locked:
+            self.get_logger().warning(f"{mapping.file.fault}; waiting for that, or the newest frames are lost")
+            self._saver.outwait_lock(mapping)
+        if not is_busy:
+            self._mapper.call(lambda: self._keeper.put_away(mapping), CLOSING_S)
         hint = f"`acsfm export {mapping.file.path} -o DIR` writes its other files"
         if self._saver.is_writing:
             self.get_logger().info(f"finishing the save; should that be cut short, {hint}")
@@ -80,7 +85,7 @@ class SfmNode(StageNode):
             return
         if mapping.file.fault:
             raise OSError(f"{mapping.file.fault}; the frames since its last checkpoint are lost")
-        if not is_whole and mapping.recorder.is_behind:
+        if is_busy and mapping.recorder.is_behind:
             self.get_logger().warning("the mapping was too busy for a last checkpoint, so the newest frames are lost")
         if mapping.exported_frames < mapping.frames:
             self.get_logger().info(f"the map is in {mapping.file.path}; {hint}")
