@@ -90,7 +90,8 @@ def test_a_submap_is_silent_through_a_save_and_restarts_until_it_merges(walk, tm
     assert home.metric and update.metric and update.active_map != home.map_id
     assert is_silent(away) and away[AWAY[-1]].reason == NOT_JOINED
 
-    session.mapping.finish()
+    _, saved = session.mapping.finish()
+    assert saved.map_id == home.map_id and len(saved.others[0].trajectory) > len(saved.trajectory)
     session.mapping.restart()
     assert session.mapping.home == home and session.mapping.home_model().trajectory.times[-1] < walk[0][DARK[0]].time
     session.close()

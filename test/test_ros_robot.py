@@ -11,6 +11,7 @@ import pytest
 from acsfm_ros.geometry.poses import invert
 from acsfm_ros.io.map_file import MapFile
 from acsfm_ros.io.transforms import stamp_of
+from acsfm_ros.io.tum import read_tum
 from acsfm_ros.synthetic import render_walk
 
 WARN, ERROR = 1, 2
@@ -71,7 +72,7 @@ def test_a_played_bag_gives_metres_tf_and_a_grid(ros, probe, robot, bag, tmp_pat
     assert probe.call("pause", True).success and len(probe.transforms("odom")) == count
 
 
-def test_late_odometry_and_a_new_room_after_darkness_move_neither_the_robot_nor_the_grid(ros, probe, robot):
+def test_late_odometry_and_a_new_room_after_darkness_move_neither_the_robot_nor_the_grid(ros, probe, robot, tmp_path):
     probe.start("all_nodes", anchors=False)
     probe.listen("tf", "pose", "path", "map", "depth")
     probe.send_transform("base_link", "camera_optical", robot.base_from_cam)
@@ -103,6 +104,8 @@ def test_late_odometry_and_a_new_room_after_darkness_move_neither_the_robot_nor_
     assert robot.errors_m([link for link in corrections if stamp_of(link) < times[new[0]]]).max() < 0.05
 
     assert probe.call("save").success
+    assert read_tum(tmp_path / "out" / "trajectory.tum").times[-1] < times[dark[0]]
+    assert (tmp_path / "out" / "other_maps" / "1" / "dense.ply").stat().st_size > 10_000
     grid = probe.wait(lambda: stamp_of(probe.heard["map"][-1]) > times[new[10]] and probe.heard["map"][-1])
     before = [grid for grid in probe.heard["map"] if stamp_of(grid) < times[dark[0]]][-1]
     assert robot.grid_shares(grid)[1] < 0.005 and grid.data.count(0) >= 0.9 * before.data.count(0) > 0

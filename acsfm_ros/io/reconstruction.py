@@ -132,8 +132,10 @@ class Reconstruction:
         notes += self.facts.get("notes", [])
         if others := self.sparse.others:
             posed = sum(len(other.trajectory) for other in others)
+            is_largest = len(self.sparse.trajectory) >= len(others[0].trajectory)
             notes.append(
-                f"the input fell into {len(others) + 1} separate maps: these files show the largest, "
+                f"the input fell into {len(others) + 1} separate maps: these files show "
+                f"{'the largest' if is_largest else 'the one that was begun or continued'}, "
                 f"and {OTHERS}/ the rest, with {posed:,} posed frames"
             )
         if self.sparse.earlier:

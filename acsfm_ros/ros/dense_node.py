@@ -49,13 +49,19 @@ class DenseNode(FollowerNode):
         header, nothing = self._header(), np.empty((0, 3), np.uint8)
         self._cloud.clear(cloud_message(header, nothing, nothing))
         self._mesh.clear(marker_bytes(header, "mesh", Marker.TRIANGLE_LIST, nothing, nothing))
-        self._grid.clear(grid_message(header, OccupancyGrid(np.full((1, 1), -1, np.int8), 0.05, (0, 0, 0))))
+        self._clear_grid()
+
+    def _clear_grid(self) -> None:
+        self._grid.clear(grid_message(self._header(), OccupancyGrid(np.full((1, 1), -1, np.int8), 0.05, (0, 0, 0))))
 
     def apply(self, step: Step) -> None:
         for keyframe, stamp_ns in zip(step.keyframes, step.stamps_ns):
             self._stamps_ns[keyframe.id] = stamp_ns
             self.stage.add_keyframe(keyframe)
-        self._update = update = _seen_from_home(step.update)
+        update = _seen_from_home(step.update)
+        if self._update and self._update.metric and not update.metric:  # its scale has been refuted
+            self._clear_grid()
+        self._update = update
         for depth_map in self.stage.add_update(update):
             self._publish_depth(depth_map, update)
         for culled in step.update.culled.tolist():

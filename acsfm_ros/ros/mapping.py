@@ -113,7 +113,7 @@ class Mapping:
         return model
 
     def finish(self) -> tuple[MapUpdate, SparseModel]:
-        """The largest map, adjusted as a whole and written to the file. Mapping may go on afterwards."""
+        """Every map, adjusted as a whole and written to the file. Mapping may go on afterwards."""
         self.checkpoint()  # an exit may not wait for the adjustment
         update, model = self.sfm.finish(), self.sfm.model()
         self._announce(update)

@@ -49,10 +49,6 @@ class Robot:
         node.create_subscription(Odometry, "odom", self._on_odom, any_publisher)
 
     @property
-    def is_located(self) -> bool:
-        return self._correction is not None
-
-    @property
     def lag_s(self) -> float:
         return self._pairing.lag_s
 
@@ -69,6 +65,8 @@ class Robot:
     def add_frame(self, stamp_ns: int, image_frame: str, pose: Pose, changes: MapChanges) -> None:
         """Every frame, posed or not, with the map's changes before it."""
         self._image_frame = frame_name(image_frame)
+        if self._correction and pose.world_from_cam is not None and not pose.metric:  # its scale has been refuted
+            self.reset()
         if self._image_frame not in ("", self._settings.camera_frame):
             self._pairing.add_frame(stamp_ns / 1e9, (stamp_ns, pose, changes))
             self._advance()

@@ -136,8 +136,7 @@ class SfmNode(StageNode):
         changes = mapping.changes  # read first: the pose is then at least as new
         pose = self._pose = mapping.track(record.tracks)
         self._frames, self._stamp_ns = self._frames + 1, record.stamp_ns
-        # Once the robot is tied to the map, its unit is the metre or nothing is published.
-        if pose.world_from_cam is not None and (pose.metric or not self._robot.is_located):
+        if pose.world_from_cam is not None:
             message = pose_message(header_of(self.settings.map_frame, record.stamp_ns), pose.world_from_cam)
             self._pose_publisher.publish(message)
             self._robot.publish_camera(message)

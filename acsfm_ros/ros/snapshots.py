@@ -37,6 +37,6 @@ class Snapshot:
         self._not_before = start + max(self._period_s, (time.thread_time() - cpu_s) / MOST_SHARE)
 
     def clear(self, empty: Any) -> None:
-        """After a reset, so that no late subscriber is shown the old map."""
+        """So that no late subscriber is shown a map that has been withdrawn."""
         if self._has_published:
             self._publisher.publish(empty)

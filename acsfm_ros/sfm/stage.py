@@ -129,7 +129,9 @@ class IncrementalSfm:
         self._catch_up()
         if map_id is not None:
             return self._model(self._world.rows_of(map_id))
-        return replace(self._model(self._largest()), others=tuple(map(self._model, self._maps()[1:])))
+        first = self._largest()
+        others = [self._model(rows) for rows in self._maps() if rows[0] != first[0]]
+        return replace(self._model(first), others=tuple(others))
 
     def _model(self, rows: np.ndarray) -> SparseModel:
         world, keyframes = self._world, self._world.keyframes
@@ -170,7 +172,9 @@ class IncrementalSfm:
             self._frames.add(*self._tracker.seen.popleft())
 
     def _largest(self) -> np.ndarray:
-        return next(iter(self._maps()), np.empty(0, int))
+        """A metric home map counts as the largest, so that the saved grid is in the frame that a robot is given."""
+        home = self._world.home
+        return self._world.rows_of(home.map_id) if home.metric else next(iter(self._maps()), np.empty(0, int))
 
     def _maps(self) -> list[np.ndarray]:
         """The rows of each started map, from the one with most frames; when localising, of each stored map."""
