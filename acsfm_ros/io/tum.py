@@ -6,37 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError
-from ..geometry.poses import Trajectory, pose_from
+from ..geometry.poses import Trajectory, pose_from, quaternion_of, rotation_of
 from .text import PathLike, naming, read_text
 
 MAX_TRAJECTORY_MB = 256
 COLUMNS = "timestamp tx ty tz qx qy qz qw"
-
-
-def rotation_of(quaternion: np.ndarray) -> np.ndarray:
-    """Rotation matrices (..., 3, 3) of quaternions (..., 4) in the order x, y, z, w."""
-    x, y, z, w = np.moveaxis(quaternion / np.linalg.norm(quaternion, axis=-1, keepdims=True), -1, 0)
-    halves = [
-        [0.5 - y * y - z * z, x * y - z * w, x * z + y * w],
-        [x * y + z * w, 0.5 - x * x - z * z, y * z - x * w],
-        [x * z - y * w, y * z + x * w, 0.5 - x * x - y * y],
-    ]
-    return 2 * np.moveaxis(np.array(halves), (0, 1), (-2, -1))
-
-
-def quaternion_of(pose: np.ndarray) -> np.ndarray:
-    """Unit quaternions (..., 4) as x, y, z, w ≥ 0 of rotations or poses: the largest row of 4 q qᵀ, normalised."""
-    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = np.moveaxis(pose[..., :3, :3], (-2, -1), (0, 1))
-    rows = [
-        [1 + xx - yy - zz, xy + yx, xz + zx, zy - yz],
-        [xy + yx, 1 - xx + yy - zz, yz + zy, xz - zx],
-        [xz + zx, yz + zy, 1 - xx - yy + zz, yx - xy],
-        [zy - yz, xz - zx, yx - xy, 1 + xx + yy + zz],
-    ]
-    outer = np.moveaxis(np.array(rows), (0, 1), (-2, -1))
-    largest = np.diagonal(outer, axis1=-2, axis2=-1).argmax(-1)
-    row = np.take_along_axis(outer, np.asarray(largest)[..., None, None], -2)[..., 0, :]
-    return row / np.copysign(np.linalg.norm(row, axis=-1), row[..., 3])[..., None]
 
 
 def trajectory_of(times: np.ndarray, poses: np.ndarray) -> Trajectory:

@@ -1,0 +1,1 @@
+"""Given poses and odometry, checked against the images before they are believed."""

@@ -1,0 +1,234 @@
+"""Given poses are refused if the images contradict them, or if another reading of them fits far better."""
+
+from collections import deque
+from dataclasses import replace
+
+import numpy as np
+
+from ...errors import ContradictedPoses
+from ...geometry.poses import Trajectory
+from ...records import Keyframe
+from ..photo_map import PhotoMap
+from ..tracker import common
+from .clocks import REACH_S, clocks_of, span_words
+from .glimpses import CORNERS, Glimpse, Glimpses, glimpse_of
+from .readings import SAMPLED, Reading, best_reading, turns_agree
+from .units import unit_fault
+
+LOOK_BACK, KEPT = 6, 64
+"""A glimpse of a video reaches back over so many keyframes, and so many glimpses are kept."""
+BATCH = 16
+"""They are judged whenever so many are new."""
+RUN, GROSS_RUN = 9, 3
+"""Poses fail where most of a run of glimpses are beyond their tolerance, or all of a short one grossly so:"""
+GROSS, UNEXPLAINED = 2.5, 0.6
+"""by so many times, or by this share of the corners' motion."""
+FITS, DOUBTFUL, BETTER = 0.5, 0.15, 2.5
+"""In tolerances: a reading below the first is named, and poses above the second must have none so many times better."""
+LEAP = 0.1
+"""A sudden step of less than this share of the scene's distance may be a headset's that has found its place again."""
+MOST_GUESSED = 0.4
+"""The share of a glimpse's motion that is excused, at most, where its poses are interpolated."""
+
+
+class PoseCheck:
+    """Raises `ContradictedPoses`."""
+
+    def __init__(self, poses: Trajectory) -> None:
+        self._reading, self._leaps = Reading(poses), _leaps(poses)
+        self._keyframes: deque[Keyframe] = deque(maxlen=LOOK_BACK + 1)
+        self._glimpses: deque[Glimpse] = deque(maxlen=KEPT)
+        self._first_s: float | None = None
+        self._frame_s, self._calibrated = 1.0, True
+        self._new = self._judged = self._rivals_due = 0
+        self._has_met = False
+        self._errors_rad: deque[float] = deque(maxlen=10_000)
+        self._distance_m = np.nan
+
+    @property
+    def verdict(self) -> str:
+        if not self._errors_rad:
+            return "used"
+        scene = f", with the scene {self._distance_m:.3g} m away" if self._distance_m > 0 else ""
+        return f"used: they explain the corners' motion to {np.degrees(np.median(self._errors_rad)):.2f}°{scene}"
+
+    def add_keyframe(self, keyframe: Keyframe) -> None:
+        """Of a video."""
+        earlier, self._calibrated = list(self._keyframes), keyframe.camera.calibrated
+        self._keyframes.append(keyframe)
+        self._has_met |= self._reading.poses.at(keyframe.time) is not None
+        if self._first_s is None:
+            self._frame_s, self._first_s = 0.0, keyframe.time
+        elif keyframe.frame > earlier[-1].frame and not self._frame_s:
+            self._frame_s = (keyframe.time - earlier[-1].time) / (keyframe.frame - earlier[-1].frame)
+        for age in range(min(len(earlier), LOOK_BACK), 0, -1):
+            shared = keyframe.track_ids[common(earlier[-age].track_ids, keyframe.track_ids)[1]]
+            if len(shared) >= 1.5 * CORNERS:
+                views = earlier[-age], [*earlier, keyframe][-1 - age // 2], keyframe
+                shared = shared[common(views[1].track_ids, shared)[1]]
+                pixels = [view.pixels[common(view.track_ids, shared)[0]] for view in views]
+                self._glimpses.append(glimpse_of([view.time for view in views], [keyframe.camera] * 3, pixels))
+                self._new += 1
+                break
+        if self._new == BATCH:
+            self._judge_video(final=False)
+
+    def finish(self) -> None:
+        """After a video's last keyframe."""
+        if self._first_s is not None:
+            self._judge_video(final=True)
+
+    def judge_photos(self, photos: PhotoMap, views: np.ndarray) -> None:
+        """By the verified pairs that these views are in."""
+        times, ends = photos.views["time"], photos.pairs["views"]
+        self._first_s, self._calibrated = times[views].min(), all(photos.camera(view).calibrated for view in views)
+        self._has_met = any(self._reading.poses.at(time) is not None for time in times[views])
+        pairs = np.flatnonzero(np.isin(ends, views).all(axis=1) & (photos.pairs["links"] >= CORNERS))
+        if not len(pairs):
+            return self._check_times(None, final=True)
+        glimpses = Glimpses.of(
+            glimpse_of(times[ends[p]], list(map(photos.camera, ends[p])), photos.pixels[photos.pair_links[p].T])
+            for p in pairs
+        )
+        self._check_times(glimpses, final=True)
+        excess = self._excess(glimpses)
+        known = np.isfinite(excess)
+        if known.any():
+            self._judge(glimpses[known], _cut_off(ends[pairs[known]], excess[known]), with_rivals=True)
+
+    def _judge_video(self, final: bool) -> None:
+        glimpses = Glimpses.of(self._glimpses) if self._glimpses else None
+        new, self._new = self._new, 0
+        self._check_times(glimpses, final)
+        if glimpses is None or not new:
+            return
+        with_rivals = final or self._judged >= self._rivals_due
+        glimpses = glimpses if with_rivals else glimpses[-new - RUN :]
+        excess = self._excess(glimpses)
+        if (known := np.isfinite(excess)).any():
+            self._judge(glimpses[known], _runs(excess[known], glimpses[known]), with_rivals)
+            self._judged += new
+            self._rivals_due = 2 * self._judged if with_rivals else self._rivals_due
+
+    def _check_times(self, glimpses: Glimpses | None, final: bool) -> None:
+        """Poses may begin after the frames. If they begin long after, the images say whether that is their clock."""
+        if self._has_met:
+            return
+        poses = self._reading.poses
+        now_s = self._keyframes[-1].time if self._keyframes else 0
+        is_over = final or poses.times[-1] < now_s
+        if is_over or (poses.times[0] > now_s + REACH_S and len(self._glimpses) == BATCH):
+            if (remedy := self._remedy(glimpses) if glimpses else "") or is_over:
+                remedy = remedy or "put both on one clock, in seconds"
+                raise ContradictedPoses(f"the times of the poses {span_words(poses, self._first_s or 0)}: {remedy}")
+
+    def _excess(self, glimpses: Glimpses) -> np.ndarray:
+        """Each glimpse's error, in tolerances. An unknown lens is first fitted to the poses if they need it."""
+        tolerance_rad = glimpses.tolerance_rad + np.minimum(self._guessed(glimpses), MOST_GUESSED) * glimpses.flow_rad
+        excess = self._reading.explain(glimpses)[0] / tolerance_rad
+        if not self._calibrated and (excess > 1).any() | (not self._judged):
+            sample = glimpses[np.isfinite(excess)].thinned(SAMPLED)
+            if len(sample):
+                self._reading = self._reading.polished(sample, "lens")
+                excess = self._reading.explain(glimpses)[0] / tolerance_rad
+        return excess
+
+    def _guessed(self, glimpses: Glimpses) -> np.ndarray:
+        """How far each glimpse's views are from a given pose, against its own length."""
+        stamps, times = self._reading.poses.times, glimpses.times
+        after = np.searchsorted(stamps, times).clip(max=len(stamps) - 1)
+        guessed_s = np.minimum(np.abs(stamps[after] - times), np.abs(times - stamps[after - 1])).max(axis=1)
+        return 2 * guessed_s / (np.ptp(times, axis=1) + 1e-9)
+
+    def _judge(self, glimpses: Glimpses, wrong: np.ndarray, with_rivals: bool) -> None:
+        """`wrong` marks the glimpses of the part that the images contradict."""
+        reading = self._reading
+        if wrong.any():
+            raise ContradictedPoses(self._complaint(glimpses, wrong))
+        sample = glimpses.thinned(SAMPLED)
+        cost = reading.cost(sample)
+        if with_rivals and len(glimpses) > GROSS_RUN and cost > DOUBTFUL:
+            lens = () if self._calibrated else ("lens",)
+            rival = reading.polished(sample, "delay_s", "turn", *lens, rounds=3)
+            if rival.faults(self._calibrated) and BETTER * rival.cost(sample) < cost:
+                raise ContradictedPoses(self._complaint(glimpses, np.ones(len(glimpses), bool)))
+        errors_rad, rho = reading.explain(glimpses)
+        self._errors_rad.extend(errors_rad)
+        measured = errors_rad < 0.5 * glimpses.parallax_rad
+        if np.count_nonzero(measured) >= GROSS_RUN and (measured.mean() > 0.5 or cost < FITS):
+            self._distance_m = 1 / max(float(np.median(rho[measured])), 1e-30)
+            self._check_unit(glimpses[measured])
+        self._check_leaps(glimpses, np.median(rho, axis=1))
+
+    def _check_unit(self, glimpses: Glimpses) -> None:
+        reading = self._reading
+        if fault := unit_fault(self._distance_m, glimpses.times, reading.at(glimpses.times)[..., :3, 3]):
+            for clock, poses in clocks_of(reading.poses, self._frame_s):  # a straight drive fits at any speed
+                if clock and replace(reading, poses=poses).cost(glimpses) < FITS:
+                    fault = f"it seems that {clock}"
+            raise ContradictedPoses(f"the poses cannot be right: {fault}")
+
+    def _check_leaps(self, glimpses: Glimpses, rho: np.ndarray) -> None:
+        """A leap that the camera did not make spoils few glimpses, and those it fits by putting the scene far off."""
+        for time, length_m in self._leaps[self._leaps[:, 1] > LEAP * self._distance_m]:
+            across = (glimpses.times[:, 0] < time) & (time < glimpses.times[:, -1])
+            if across.any() and np.median(rho[across]) * self._distance_m < 0.5:
+                raise ContradictedPoses(f"the poses leap by {length_m:.2f} m at {time:.1f} s, and the images do not")
+
+    def _complaint(self, glimpses: Glimpses, wrong: np.ndarray) -> str:
+        where, times = "", glimpses.times[wrong]
+        if not (remedy := self._remedy(glimpses)):
+            if is_part := bool(self._judged) or wrong.mean() < 0.5:
+                where = f" between {times.min():.1f} and {times.max():.1f} s"
+                remedy = self._remedy(glimpses[wrong]) if wrong.sum() >= RUN else ""
+            if not remedy and np.median(self._guessed(glimpses[wrong])) > MOST_GUESSED:
+                remedy = "they are too far apart in time to follow the camera there, or of another recording"
+            elif not remedy and turns_agree(self._reading, glimpses[wrong].thinned(SAMPLED)):
+                remedy = "their rotations fit, but their positions do not"
+            elif not remedy and is_part:
+                remedy = "mend that part, or leave it out of the input"
+        remedy = remedy or "no other convention, unit or delay fits, so they seem to be of another recording"
+        return f"the images contradict the poses{where}: {remedy}"
+
+    def _remedy(self, glimpses: Glimpses) -> str:
+        best = best_reading(self._reading, glimpses, self._first_s or 0, self._frame_s, self._calibrated)
+        faults, cost = best.faults(self._calibrated), best.cost(glimpses)
+        if faults and cost < min(FITS, self._reading.cost(glimpses) / 2):
+            return "it seems that " + ", and that ".join(faults)
+        return ""
+
+
+def _leaps(poses: Trajectory) -> np.ndarray:
+    """(n, 2): the time and length of each step that is many times as fast as those round it."""
+    if len(poses) < 2:
+        return np.empty((0, 2))
+    lengths = np.linalg.norm(np.diff(poses.world_from_cam[:, :3, 3], axis=0), axis=1)
+    speeds = lengths / np.diff(poses.times)
+    usual = np.median(np.lib.stride_tricks.sliding_window_view(np.pad(speeds, RUN // 2, "reflect"), RUN), axis=1)
+    return np.column_stack([(poses.times[:-1] + poses.times[1:]) / 2, lengths])[speeds > 5 * usual]
+
+
+def _runs(excess: np.ndarray, glimpses: Glimpses) -> np.ndarray:
+    """Which glimpses of a video lie in a run that contradicts the poses."""
+    wrong = np.zeros(len(excess), bool)
+    gross = np.clip(UNEXPLAINED * glimpses.flow_rad / glimpses.tolerance_rad, 1, GROSS)
+    for length, least, limit in ((RUN, 2 / 3, 1.0), (GROSS_RUN, 1.0, gross)):
+        run = np.ones(min(length, len(excess)))
+        wrong |= np.convolve(np.convolve(excess > limit, run, "valid") >= max(least * len(run), 2), run) > 0
+    return wrong & (excess > 1)
+
+
+def _cut_off(ends: np.ndarray, excess: np.ndarray) -> np.ndarray:
+    """Which pairs (n, 2) of photos contradict the poses. A few may be false matches, but not most of one photo's,
+    nor all between two groups."""
+    failed = excess > 1
+    if failed.mean() > 0.5:
+        return failed
+    against, all_told = (np.bincount(some.ravel(), minlength=ends.max() + 1) for some in (ends[failed], ends))
+    outvoted = (against >= GROSS_RUN) & (2 * against > all_told)
+    groups = np.arange(ends.max() + 1)
+    for first, second in ends[~failed]:
+        groups[groups == groups[second]] = groups[first]
+    apart = failed & (groups[ends[:, 0]] != groups[ends[:, 1]])
+    disputes = np.bincount(groups[ends[apart]].ravel(), minlength=len(groups))
+    return (apart & (disputes[groups[ends]].max(axis=1) >= GROSS_RUN)) | (failed & outvoted[ends].any(axis=1))
