@@ -25,7 +25,7 @@ GROSS, UNEXPLAINED = 2.5, 0.6
 """by so many times, or by this share of the corners' motion."""
 FITS, DOUBTFUL, BETTER = 0.5, 0.15, 2.5
 """In tolerances: a reading below the first is named, and poses above the second must have none so many times better."""
-LEAP = 0.1
+LEAP, SUDDEN_S = 0.1, 0.3
 """A sudden step of less than this share of the scene's distance may be a headset's that has found its place again."""
 MOST_GUESSED = 0.4
 """The share of a glimpse's motion that is excused, at most, where its poses are interpolated."""
@@ -166,7 +166,7 @@ class PoseCheck:
             for clock, poses in clocks_of(reading.poses, self._frame_s):  # a straight drive fits at any speed
                 if clock and replace(reading, poses=poses).cost(glimpses) < FITS:
                     fault = f"it seems that {clock}"
-            raise ContradictedPoses(f"the poses cannot be right: {fault}")
+            raise ContradictedPoses(f"the poses cannot be right: {self._remedy(glimpses) or fault}")
 
     def _check_leaps(self, glimpses: Glimpses, rho: np.ndarray) -> None:
         """A leap that the camera did not make spoils few glimpses, and those it fits by putting the scene far off."""
@@ -202,10 +202,10 @@ def _leaps(poses: Trajectory) -> np.ndarray:
     """(n, 2): the time and length of each step that is many times as fast as those round it."""
     if len(poses) < 2:
         return np.empty((0, 2))
-    lengths = np.linalg.norm(np.diff(poses.world_from_cam[:, :3, 3], axis=0), axis=1)
-    speeds = lengths / np.diff(poses.times)
+    lengths, steps_s = np.linalg.norm(np.diff(poses.world_from_cam[:, :3, 3], axis=0), axis=1), np.diff(poses.times)
+    speeds = lengths / steps_s
     usual = np.median(np.lib.stride_tricks.sliding_window_view(np.pad(speeds, RUN // 2, "reflect"), RUN), axis=1)
-    return np.column_stack([(poses.times[:-1] + poses.times[1:]) / 2, lengths])[speeds > 5 * usual]
+    return np.column_stack([poses.times[:-1] + steps_s / 2, lengths])[(speeds > 5 * usual) & (steps_s < SUDDEN_S)]
 
 
 def _runs(excess: np.ndarray, glimpses: Glimpses) -> np.ndarray:
