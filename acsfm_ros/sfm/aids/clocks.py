@@ -14,7 +14,7 @@ REACH_S, GRID_S = 60.0, 0.04
 """Delays are sought this far round none, and round the one that makes the aid begin with the frames."""
 
 
-def clocks_of(aid: Trajectory, frame_s: float) -> Iterator[tuple[str, Trajectory]]:
+def clocks_of(aid: Trajectory, frame_s: float = 1) -> Iterator[tuple[str, Trajectory]]:
     """The aid as it is, and then under each other reading of its stamps, with the words for that."""
     yield "", aid
     step = np.median(np.diff(aid.times)) if len(aid) > 1 else 0
@@ -47,6 +47,10 @@ def likely_delays(aid: Trajectory, first_s: float, times: np.ndarray, angles: np
 
 def delay_words(delay_s: float) -> str:
     return f"the stamps are {abs(delay_s):.2f} s {'late' if delay_s > 0 else 'early'}"
+
+
+def seems_that(faults: list[str]) -> str:
+    return "it seems that " + ", and that ".join(faults)
 
 
 def span_words(aid: Trajectory, first_s: float) -> str:

@@ -10,7 +10,7 @@ from ...geometry.poses import Trajectory
 from ...records import Keyframe
 from ..photo_map import PhotoMap
 from ..tracker import common
-from .clocks import REACH_S, clocks_of, span_words
+from .clocks import REACH_S, clocks_of, seems_that, span_words
 from .glimpses import CORNERS, Glimpse, Glimpses, glimpse_of
 from .readings import SAMPLED, Reading, best_reading, turns_agree
 from .units import unit_fault
@@ -165,7 +165,7 @@ class PoseCheck:
         if fault := unit_fault(self._distance_m, glimpses.times, reading.at(glimpses.times)[..., :3, 3]):
             for clock, poses in clocks_of(reading.poses, self._frame_s):  # a straight drive fits at any speed
                 if clock and replace(reading, poses=poses).cost(glimpses) < FITS:
-                    fault = f"it seems that {clock}"
+                    fault = seems_that([clock])
             raise ContradictedPoses(f"the poses cannot be right: {self._remedy(glimpses) or fault}")
 
     def _check_leaps(self, glimpses: Glimpses, rho: np.ndarray) -> None:
@@ -194,7 +194,7 @@ class PoseCheck:
         best = best_reading(self._reading, glimpses, self._first_s or 0, self._frame_s, self._calibrated)
         faults, cost = best.faults(self._calibrated), best.cost(glimpses)
         if faults and cost < min(FITS, self._reading.cost(glimpses) / 2):
-            return "it seems that " + ", and that ".join(faults)
+            return seems_that(faults)
         return ""
 
 

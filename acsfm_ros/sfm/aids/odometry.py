@@ -1,0 +1,182 @@
+"""Whether odometry is that of these images, and if so its delay, its lever arm and the scale that it gives."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...geometry.poses import Trajectory, angle_of, invert
+from ..map import grown
+from .clocks import STEPS_S, clocks_of, delay_words, likely_delays, seems_that, span_words
+from .legs import STOPS, Legs, Match
+from .units import unit_fault
+from .verdict import CONCLUSIVE, TOO_SHORT, Verdict
+
+LONGEST_SILENCE_S = 1.0
+"""Or three of its usual steps: odometry is not interpolated over more."""
+LONGEST_DELAY_S, DELAY_STEP_S = 2.0, 0.1
+"""Stamps that are further off are of another clock."""
+SAMPLED = 12
+BETTER, SLIGHT = 0.65, 0.01
+"""A delay or a lever arm is adopted if it brings the cost down to this share, and by this much more."""
+LIMITS = {True: (0.2, 0.2), None: (0.13, 0.09), False: (0.08, 0.06)}
+"""The most that the median leg may be off in shape and in scale, by whether the turns agree."""
+LOOSEST = 0.06
+"""A scale whose standard error is larger is not given."""
+
+
+class Odometry:
+    """The readings, and how they are to be read. `timed` says that the views' times are those of a video."""
+
+    def __init__(self, timed: bool) -> None:
+        self._timed, self._count = timed, 0
+        self._times, self._poses = np.empty(0), np.empty((0, 4, 4))
+        self.delay_s = 0.0
+        self._lever_m = np.zeros(3)
+        """The camera's place in the frame whose poses these are."""
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def readings(self) -> Trajectory:
+        return Trajectory(self._times[: self._count], self._poses[: self._count])
+
+    def add(self, times: np.ndarray, poses: np.ndarray) -> bool:
+        """Gives whether the clock has jumped back, so that the earlier readings are forgotten."""
+        newest_s = self._times[self._count - 1] if self._count else -np.inf
+        if restarts := bool(len(times) and times[0] < newest_s - LONGEST_SILENCE_S):
+            self._count, newest_s = 0, -np.inf
+        news = (times > newest_s) & np.isfinite(poses).all(axis=(1, 2))
+        start, self._count = self._count, self._count + np.count_nonzero(news)
+        self._times, self._poses = grown(self._times, self._count), grown(self._poses, self._count)
+        self._times[start : self._count], self._poses[start : self._count] = times[news], poses[news]
+        return restarts
+
+    def at(self, times: np.ndarray) -> np.ndarray:
+        """The camera's poses at the times of frames, or NaN."""
+        return _shifted(self._sample(times + self.delay_s), self._lever_m)
+
+    def calibrate(self, legs: Legs) -> None:
+        """Find the delay and the lever arm anew. Each is none unless the legs clearly show it."""
+        self.delay_s, self._lever_m = 0.0, np.zeros(3)
+        if not len(legs) or self._match(sample := _thinned(legs), np.zeros(1)).costs(with_turns=True) < 2 * SLIGHT:
+            return
+        delay_s, cost, cost_without = self._best_delay(sample)
+        if cost + SLIGHT < BETTER * cost_without and (np.isfinite(cost_without) or legs.independent >= CONCLUSIVE):
+            self.delay_s = delay_s
+        match = Match(legs, self.at(legs.times))
+        if match.turns_agree() and legs[match.known].independent >= CONCLUSIVE - 1:
+            lever_m = _lever_of(legs[match.known], match.odometry[match.known])
+            if Match(legs, _shifted(match.odometry, lever_m)).costs(False) + SLIGHT / 2 < BETTER * match.costs(False):
+                self._lever_m = lever_m
+
+    def judge(self, legs: Legs, explain: bool = False) -> Verdict:
+        """With `explain`, a refusal names the unit or clock of the stamps under which it would pass."""
+        if not len(legs):
+            return Verdict(TOO_SHORT)
+        match = Match(legs, self.at(legs.times))
+        verdict = self._weigh(match) if match.known.any() else Verdict(self._absence(match))
+        if explain and verdict.fault and (verdict.against or not match.known.any()) and len(self) > 1:
+            return replace(verdict, fault=self._other_clock(legs) or verdict.fault)
+        return verdict
+
+    def _weigh(self, match: Match) -> Verdict:
+        legs, known, agree = match.legs, match.known, match.turns_agree()
+        (most_misfit, most_off), independent = LIMITS[agree], legs[known].independent
+        offs = np.abs(match.log_scale - np.median(match.log_scale[known]))
+        misfit = max(np.median(match.misfit[known]), np.median(match.misfit[match.turning]) if agree is False else 0)
+        off = np.median(offs[known])
+        if misfit > most_misfit or off > most_off:
+            path = f"its path is {misfit:.0%} off the camera's in shape and {min(off, 1):.0%} in pace"
+            if agree:
+                return Verdict(f"it turns as the camera does, but {path}", independent)
+            return Verdict(f"{path}, so it seems to be of another recording or stretch", independent)
+        follows = known & (match.misfit < 2 * most_misfit)
+        spread = max(1.5 * off, misfit / 4) + 1e-3
+        scale = float(np.exp(match.log_scale[known & (offs < 3 * spread)].mean()))
+        stops = [0, STOPS // 2, -1] if self._timed else [0]
+        runs = legs.times[follows][:, stops], match.odometry[follows][:, stops, :3, 3]
+        if fault := unit_fault(scale * float(np.median(legs.distances)), *runs):
+            return Verdict(fault, np.inf)
+        if (error := spread / np.sqrt(max(independent, 1))) > LOOSEST:
+            return Verdict(f"it gives the scale only to {error:.0%}", 1)
+        # A delay is one more freedom to fit by chance, and turns that disagree are a warning.
+        if not (agree or (agree is None and not self.delay_s) or independent >= CONCLUSIVE - 1):
+            return Verdict("the path is too short to tell whether it is of these images")
+        findings = [f"it follows the camera's path to {misfit:.1%}", delay_words(self.delay_s) * bool(self.delay_s)]
+        findings.append(f"it is {np.linalg.norm(self._lever_m):.2f} m from the camera" * bool(self._lever_m.any()))
+        astray = tuple(legs.views[match.covered & ~follows, -1].tolist())
+        return Verdict("", 0, independent, scale, float(error), "; ".join(filter(None, findings)), astray)
+
+    def _other_clock(self, legs: Legs) -> str:
+        sample, first_s = _thinned(legs), legs.first_s
+        ends, angles = sample.times[:, [0, -1]], angle_of(invert(sample.poses[:, 0]) @ sample.poses[:, -1])
+        rivals = []
+        for clock, readings in clocks_of(self.readings):
+            for near_s in {0.0, readings.times[0] - first_s, *likely_delays(readings, first_s, ends, angles, 2)}:
+                rival = Odometry(self._timed)
+                rival.add(readings.times - near_s, readings.world_from_cam)
+                rival.calibrate(legs)
+                delay_s, verdict = near_s + rival.delay_s, rival.judge(legs)
+                faults = [fault for fault in (clock, delay_words(delay_s) * (abs(delay_s) > LONGEST_DELAY_S)) if fault]
+                if faults and not verdict.fault and 2 * verdict.support > legs.independent:
+                    rivals.append((verdict.error * len(faults), seems_that(faults)))
+        return min(rivals, default=(0, ""))[1]
+
+    def _absence(self, match: Match) -> str:
+        if match.stalled.any():
+            return "it stands still while the camera moves"
+        if match.covered.any():
+            return "it leaps too often to be followed"
+        readings, times = self.readings, match.legs.times
+        if len(readings) and (readings.times[0] > times.max() or readings.times[-1] < times.min()):
+            return f"its times {span_words(readings, match.legs.first_s)}: put both on one clock, in seconds"
+        return "it has no readings while the camera moves"
+
+    def _sample(self, times: np.ndarray) -> np.ndarray:
+        readings = self.readings
+        usual_s = float(np.median(np.diff(readings.times[-32:]))) if len(readings) > 1 else 0
+        return readings.sample(times, np.clip(3 * usual_s, LONGEST_SILENCE_S, STEPS_S[1]) if self._timed else np.inf)
+
+    def _best_delay(self, legs: Legs) -> tuple[float, float, float]:
+        """The delay, its cost, and the cost of none. Turns count unless they disagree at every delay."""
+        delays = np.arange(-LONGEST_DELAY_S, LONGEST_DELAY_S + 1e-6, DELAY_STEP_S)
+        coarse = self._match(legs, delays)
+        best = coarse.costs(True).argmin()
+        with_turns = Match(legs, coarse.odometry[best]).turns_agree() is not False
+        best = best if with_turns else coarse.costs(False).argmin()
+        delays = np.r_[0, delays[best] + DELAY_STEP_S * np.linspace(-0.6, 0.6, 13)]
+        costs = self._match(legs, delays).costs(with_turns)
+        return float(delays[costs.argmin()]), float(costs.min()), float(costs[0])
+
+    def _match(self, legs: Legs, delays_s: np.ndarray) -> Match:
+        return Match(legs, self._sample(legs.times + delays_s[..., None, None]))
+
+
+def _thinned(legs: Legs) -> Legs:
+    return legs[np.linspace(0, len(legs) - 1, min(SAMPLED, len(legs))).astype(int)]
+
+
+def _shifted(poses: np.ndarray, lever_m: np.ndarray) -> np.ndarray:
+    poses = poses.copy()
+    poses[..., :3, 3] += poses[..., :3, :3] @ lever_m
+    return poses
+
+
+def _lever_of(legs: Legs, odometry: np.ndarray) -> np.ndarray:
+    """Where on the body the camera must sit for the legs' lengths to share one scale, by robust Gauss-Newton."""
+    first, last = [0, 0, 2], [5, 3, 5]
+    steps = (odometry[:, last] - odometry[:, first])[..., :3, :].reshape(-1, 3, 4)
+    ours = np.linalg.norm((legs.poses[:, last] - legs.poses[:, first])[..., :3, 3], axis=2).ravel() + 1e-12
+    lever_m, size_m = np.zeros(3), np.median(np.linalg.norm(steps[..., 3], axis=1)) + 1e-12
+    for _ in range(8):
+        moved = steps @ np.append(lever_m, 1)
+        squares = (moved**2).sum(axis=1) + (0.01 * size_m) ** 2
+        gaps = np.log(squares / ours**2) / 2
+        gaps -= np.median(gaps)
+        slopes = np.column_stack([(moved[:, None] @ steps[..., :3])[:, 0] / squares[:, None], np.ones(len(gaps))])
+        weighted = slopes.T / (1 + (gaps / (2 * np.median(np.abs(gaps)) + 1e-3)) ** 2)
+        prior = np.array([1, 1, 1, 0]) * (0.05 / size_m) ** 2
+        pull = weighted @ gaps + prior * np.append(lever_m, 0)
+        lever_m = lever_m - np.linalg.solve(weighted @ slopes + np.diag(prior), pull)[:3]
+    return lever_m
