@@ -45,8 +45,10 @@ def likely_delays(aid: Trajectory, first_s: float, times: np.ndarray, angles: np
     return delays[dips[np.argsort(costs[dips])[:count]]].tolist()
 
 
-def delay_words(delay_s: float) -> str:
-    return f"the stamps are {abs(delay_s):.2f} s {'late' if delay_s > 0 else 'early'}"
+def delay_words(delay_s: float, slight_s: float = 0) -> str:
+    """Nothing for a slight delay."""
+    words = f"the stamps are {abs(delay_s):.2f} s {'late' if delay_s > 0 else 'early'}"
+    return words if abs(delay_s) > slight_s else ""
 
 
 def seems_that(faults: list[str]) -> str:

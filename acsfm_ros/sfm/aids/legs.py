@@ -13,7 +13,7 @@ from ..spans import LONG, REACH
 
 STOPS, FEWEST_STEPS = 6, 3
 """A leg is sampled at so many views, and spans at least so many steps between views."""
-TURNING_RAD, TURN_SLACK = np.radians(4), 0.2
+TURNING_RAD, TURN_SLACK = np.radians(2), 0.2
 """A leg shows a turn above this angle, and two turns agree to within this share."""
 LEAP, STALL = 8.0, 0.1
 """Odometry has been reset if a step is so many times too long, and has frozen if it misses this share of a leg."""
@@ -69,9 +69,9 @@ class Match:
         self.known = self.covered & ~self.stalled & ~leaps
         """The legs over which the odometry ran without a break."""
         ours, theirs = (path - path.mean(axis=-2, keepdims=True) for path in (ours, theirs))
-        along = np.linalg.svd(ours.swapaxes(-1, -2) @ theirs, compute_uv=False).sum(axis=-1) + 1e-100
+        along = np.linalg.svd(ours.swapaxes(-1, -2) @ theirs, compute_uv=False).sum(axis=-1)
         size, their_size = ((path**2).sum(axis=(-1, -2)) + 1e-100 for path in (ours, theirs))
-        self.log_scale = np.log(along / size)
+        self.log_scale = np.log(their_size / size) / 2
         """Of metres per unit."""
         self.misfit = np.sqrt(np.maximum(1 - along**2 / (size * their_size), 0))
         """What the similarity leaves, as a share of the leg's size."""

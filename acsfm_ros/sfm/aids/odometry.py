@@ -15,11 +15,13 @@ LONGEST_SILENCE_S = 1.0
 """Or three of its usual steps: odometry is not interpolated over more."""
 LONGEST_DELAY_S, DELAY_STEP_S = 2.0, 0.1
 """Stamps that are further off are of another clock."""
-SAMPLED = 12
+SAMPLED = 16
 BETTER, SLIGHT = 0.65, 0.01
 """A delay or a lever arm is adopted if it brings the cost down to this share, and by this much more."""
-LIMITS = {True: (0.2, 0.2), None: (0.13, 0.09), False: (0.08, 0.06)}
-"""The most that the median leg may be off in shape and in scale, by whether the turns agree."""
+MOST_MISFIT = {True: 0.2, None: 0.13, False: 0.1}
+"""The most that the median leg may be off, by whether the turns agree."""
+DRIFT = 0.025
+"""Unless the turns agree, its scale may be off by only this and by what the noise in its shape explains."""
 LOOSEST = 0.06
 """A scale whose standard error is larger is not given."""
 
@@ -62,7 +64,8 @@ class Odometry:
         if not len(legs) or self._match(sample := _thinned(legs), np.zeros(1)).costs(with_turns=True) < 2 * SLIGHT:
             return
         delay_s, cost, cost_without = self._best_delay(sample)
-        if cost + SLIGHT < BETTER * cost_without and (np.isfinite(cost_without) or legs.independent >= CONCLUSIVE):
+        is_clear = cost + SLIGHT < BETTER * cost_without or (cost < cost_without and self.judge(legs).against)
+        if is_clear and (np.isfinite(cost_without) or legs.independent >= CONCLUSIVE):
             self.delay_s = delay_s
         match = Match(legs, self.at(legs.times))
         if match.turns_agree() and legs[match.known].independent >= CONCLUSIVE - 1:
@@ -82,11 +85,11 @@ class Odometry:
 
     def _weigh(self, match: Match) -> Verdict:
         legs, known, agree = match.legs, match.known, match.turns_agree()
-        (most_misfit, most_off), independent = LIMITS[agree], legs[known].independent
+        most_misfit, independent = MOST_MISFIT[agree], legs[known].independent
         offs = np.abs(match.log_scale - np.median(match.log_scale[known]))
         misfit = max(np.median(match.misfit[known]), np.median(match.misfit[match.turning]) if agree is False else 0)
         off = np.median(offs[known])
-        if misfit > most_misfit or off > most_off:
+        if misfit > most_misfit or off > (most_misfit if agree else DRIFT + 0.7 * misfit):
             path = f"its path is {misfit:.0%} off the camera's in shape and {min(off, 1):.0%} in pace"
             if agree:
                 return Verdict(f"it turns as the camera does, but {path}", independent)
@@ -95,15 +98,15 @@ class Odometry:
         spread = max(1.5 * off, misfit / 4) + 1e-3
         scale = float(np.exp(match.log_scale[known & (offs < 3 * spread)].mean()))
         stops = [0, STOPS // 2, -1] if self._timed else [0]
-        runs = legs.times[follows][:, stops], match.odometry[follows][:, stops, :3, 3]
+        runs = legs.times[follows][:, stops], match.odometry[follows][:, stops][..., :3, 3]
         if fault := unit_fault(scale * float(np.median(legs.distances)), *runs):
             return Verdict(fault, np.inf)
-        if (error := spread / np.sqrt(max(independent, 1))) > LOOSEST:
+        if (error := np.hypot(spread / np.sqrt(max(independent, 1)), misfit**2 / 2)) > LOOSEST:
             return Verdict(f"it gives the scale only to {error:.0%}", 1)
         # A delay is one more freedom to fit by chance, and turns that disagree are a warning.
         if not (agree or (agree is None and not self.delay_s) or independent >= CONCLUSIVE - 1):
             return Verdict("the path is too short to tell whether it is of these images")
-        findings = [f"it follows the camera's path to {misfit:.1%}", delay_words(self.delay_s) * bool(self.delay_s)]
+        findings = [f"it follows the camera's path to {misfit:.1%}", delay_words(self.delay_s)]
         findings.append(f"it is {np.linalg.norm(self._lever_m):.2f} m from the camera" * bool(self._lever_m.any()))
         astray = tuple(legs.views[match.covered & ~follows, -1].tolist())
         return Verdict("", 0, independent, scale, float(error), "; ".join(filter(None, findings)), astray)
@@ -118,7 +121,7 @@ class Odometry:
                 rival.add(readings.times - near_s, readings.world_from_cam)
                 rival.calibrate(legs)
                 delay_s, verdict = near_s + rival.delay_s, rival.judge(legs)
-                faults = [fault for fault in (clock, delay_words(delay_s) * (abs(delay_s) > LONGEST_DELAY_S)) if fault]
+                faults = [fault for fault in (clock, delay_words(delay_s, LONGEST_DELAY_S)) if fault]
                 if faults and not verdict.fault and 2 * verdict.support > legs.independent:
                     rivals.append((verdict.error * len(faults), seems_that(faults)))
         return min(rivals, default=(0, ""))[1]
@@ -143,8 +146,10 @@ class Odometry:
         delays = np.arange(-LONGEST_DELAY_S, LONGEST_DELAY_S + 1e-6, DELAY_STEP_S)
         coarse = self._match(legs, delays)
         best = coarse.costs(True).argmin()
-        with_turns = Match(legs, coarse.odometry[best]).turns_agree() is not False
-        best = best if with_turns else coarse.costs(False).argmin()
+        agree = Match(legs, coarse.odometry[best]).turns_agree()
+        with_turns = agree is not False
+        if not agree:  # by pace alone, some long delay fits any straight stretch
+            best = np.where(np.abs(delays) < LONGEST_DELAY_S / 2, coarse.costs(with_turns), np.inf).argmin()
         delays = np.r_[0, delays[best] + DELAY_STEP_S * np.linspace(-0.6, 0.6, 13)]
         costs = self._match(legs, delays).costs(with_turns)
         return float(delays[costs.argmin()]), float(costs.min()), float(costs[0])

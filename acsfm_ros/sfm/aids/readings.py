@@ -97,7 +97,7 @@ class Reading:
 
     def faults(self, calibrated: bool) -> list[str]:
         """How it departs from the documented reading, in words."""
-        faults = [self.clock, delay_words(self.delay_s) * (abs(self.delay_s) > SLIGHT_S), self.order, self.sense]
+        faults = [self.clock, delay_words(self.delay_s, SLIGHT_S), self.order, self.sense]
         if np.linalg.norm(self.turn) < SLIGHT_RAD * (3 if self.axes else 1):
             faults.append(self.axes)
         else:
