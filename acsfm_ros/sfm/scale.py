@@ -1,71 +1,115 @@
-"""Metres from odometry, which gives keyframes a position in metres."""
+"""Metres for a video from odometry. It scales a map early, but bends it only once the images have verified it."""
 
-import bisect
+from dataclasses import replace
 
 import numpy as np
 
+from ..records.quality import Quality
+from .aids.legs import Legs
+from .aids.odometry import Odometry
+from .aids.verdict import TOO_SHORT, Verdict
 from .map import Map
-from .spans import spans_of
+from .spans import REACH, SLIP
 
-LATE = 8
-"""Odometry is still awaited for this many keyframes."""
-LONGEST_SILENCE_S = 1.0
 SETTLED = 0.015
 """A scale is applied when its standard error is below this, and again when it has changed by more than twice this."""
+FEWEST_LEGS = 3
+JUDGED, JUDGED_EVERY = 400, 8
+"""A running map is judged by so many of its newest keyframes: at each until that is conclusive, then at intervals."""
 
 
 class Scale:
     def __init__(self, world: Map) -> None:
-        self._world = world
-        self._times: list[float] = []
-        self._positions: list[np.ndarray] = []
+        self._world, self._odometry = world, Odometry(timed=True)
+        self._first_id = self._judged_id = self._calibration_id = self._next_id()
+        self._verdicts: dict[int, Verdict] = {}
+        self._scaled: set[int] = set()
+        """The maps whose metres rest on this odometry."""
+        self._astray = np.empty(0, int)
+        """Keyframes at which it did not follow the camera."""
+        self._is_doubted, self._factor = False, 1.0
 
-    @property
-    def has_odometry(self) -> bool:
-        return bool(self._times)
+    def add_odometry(self, times: np.ndarray, odom_from_cam: np.ndarray) -> None:
+        if self._odometry.add(times, odom_from_cam):
+            self._first_id = self._next_id()
 
-    def add_odometry(self, time: float, position: np.ndarray) -> None:
-        if self._times and time < self._times[-1] - LONGEST_SILENCE_S:  # the clock has jumped back
-            self._times, self._positions = [], []
-        is_news = not self._times or (time > self._times[-1] and (position != self._positions[-1]).any())  # not frozen
-        if is_news and np.isfinite(position).all():
-            self._times.append(time)
-            self._positions.append(position)
+    def decides(self, rows: np.ndarray, final: bool) -> bool:
+        """Whether this map's metres are left to the odometry: there is some, and it has not been left out."""
+        verdict = self._verdict(rows)
+        return len(self._odometry) > 0 and not verdict.is_contradicted and not (final and verdict.fault)
 
-    def measure(self, rows: np.ndarray) -> None:
-        """Give the newest of a map's keyframes their positions in metres."""
-        if self._times:
-            self._from_odometry(np.arange(self._world.count)[-4 * LATE :])
+    def added_to(self, quality: Quality, rows: np.ndarray) -> Quality:
+        if not len(self._odometry) or rows[0] < self._world.frozen:
+            return quality
+        verdict = self._verdict(rows)
+        if not verdict.fault and not self._world.keyframes["metric"][rows[0]]:
+            verdict = Verdict(f"it gives the scale only to {verdict.error:.1%} so far")
+        return verdict.added_to(quality)
+
+    def measure(self, rows: np.ndarray, final: bool = False) -> None:
+        """Judge the odometry if that is due, and give the map's keyframes their positions in metres if it is sound."""
+        keyframes, before, self._factor = self._world.keyframes, self._verdict(rows), 1.0
+        own = rows[keyframes["id"][rows] >= self._first_id][0 if final else -JUDGED :]
+        if not len(self._odometry) or not len(own):
+            return
+        is_open = not before.is_contradicted and not (before.is_verified and keyframes["metric"][rows[0]])
+        if final or (is_open and len(own) < JUDGED / 4) or self._next_id() >= self._judged_id + JUDGED_EVERY:
+            self._adopt(rows, self._judge(own, before, final), final)
+        else:
+            own = own[-REACH:]
+        if self._verdict(rows).is_verified and keyframes["metric"][rows[0]]:
+            centres = self._odometry.at(keyframes["time"][own])[:, :3, 3]
+            is_frozen = np.r_[False, (centres[1:] == centres[:-1]).all(axis=1)]
+            centres[is_frozen | np.isin(keyframes["id"][own], self._astray)] = np.nan
+            keyframes["odometry"][own[1:]] = centres[1:]
+        elif before.is_verified:
+            keyframes["odometry"][rows] = np.nan
 
     def correction(self, rows: np.ndarray, final: bool) -> float:
-        """The factor that brings a map to metres, or 1. The map is marked as metric once that is known."""
-        keyframes = self._world.keyframes
-        if not self._times or (keyframes["metric"][rows[0]] and not final and len(rows) % 8):
-            return 1.0
-        first, second, metres, ours = spans_of(self._world, rows)
-        if len(metres) < 3:
-            return 1.0
-        ratios = np.log(metres / ours)
-        gaps = np.abs(ratios - np.median(ratios))
-        spread = 1.5 * np.median(gaps) + 1e-3
-        factor = float(np.exp(ratios[gaps < 3 * spread].mean()))
-        error = spread / np.sqrt(max(len(ratios) / np.mean(second - first), 1))  # spans overlap
-        if keyframes["metric"][rows[0]]:
-            return factor if final or abs(factor - 1) > 2 * SETTLED else 1.0
-        if error > (4 if final else 1) * SETTLED:
-            return 1.0
-        keyframes["metric"][rows] = True
-        return factor
+        """After `measure`: the factor that brings the map to metres, or 1."""
+        return self._factor
 
-    def _from_odometry(self, rows: np.ndarray) -> None:
-        keyframes, times = self._world.keyframes, self._times
-        for row in rows[np.isnan(keyframes["odometry"][rows, 0]) & (rows >= self._world.frozen)]:
-            time = keyframes["time"][row]
-            after = bisect.bisect_left(times, time - 1e-3)
-            if after < len(times) and times[after] < time + 1e-3:
-                keyframes["odometry"][row] = self._positions[after]
-            elif 0 < after < len(times) and times[after] - times[after - 1] <= LONGEST_SILENCE_S:
-                share = (time - times[after - 1]) / (times[after] - times[after - 1])
-                keyframes["odometry"][row] = (1 - share) * self._positions[after - 1] + share * self._positions[after]
-        used = max(bisect.bisect_left(times, keyframes["time"][rows[-LATE:]].min()) - 1, 0)
-        del times[:used], self._positions[:used]
+    def _judge(self, own: np.ndarray, before: Verdict, final: bool) -> Verdict:
+        keyframes, odometry, self._judged_id = self._world.keyframes[own], self._odometry, self._next_id()
+        legs = Legs.along(keyframes["time"], keyframes["pose"], keyframes["distance"])
+        if len(legs) < FEWEST_LEGS:
+            return Verdict(TOO_SHORT)
+        is_due = final or self._judged_id >= self._calibration_id
+        if is_due or ((verdict := odometry.judge(legs)).is_contradicted and before.support):
+            wait = len(legs) * (2 if before.is_verified else 0.5)  # ever longer, since it costs
+            self._calibration_id = self._judged_id + int(np.clip(wait, 2, JUDGED / 2))
+            odometry.calibrate(legs)
+            verdict = odometry.judge(legs, explain=final)
+        self._astray = keyframes["id"][list(verdict.astray)]
+        return verdict
+
+    def _adopt(self, rows: np.ndarray, verdict: Verdict, final: bool) -> None:
+        """Claim metres, correct them or take them back."""
+        metric, map_id = self._world.keyframes["metric"], self._map_of(rows)
+        is_ours, off = map_id in self._scaled, abs(np.log(verdict.metres_per_unit))
+        if metric[rows[0]] and not is_ours and not verdict.fault and off > SLIP:
+            fault = f"its distances are {verdict.metres_per_unit:.2f} times those of the map, which is in metres"
+            verdict = replace(verdict, fault=fault, against=verdict.support, support=0)
+        is_refuted = verdict.is_contradicted or (final and verdict.against > 0)
+        if verdict.fault and is_ours and not is_refuted:
+            return
+        self._verdicts[map_id] = verdict
+        self._is_doubted |= verdict.is_contradicted
+        if is_ours and is_refuted:
+            self._scaled.remove(map_id)
+            metric[rows] = False
+        elif is_ours and (final or off > 2 * SETTLED):
+            self._factor = verdict.metres_per_unit
+        elif not metric[rows[0]] and not verdict.fault:
+            if final or (verdict.error < SETTLED and (verdict.is_verified or not self._is_doubted)):
+                self._scaled.add(map_id)
+                metric[rows], self._factor = True, verdict.metres_per_unit
+
+    def _verdict(self, rows: np.ndarray) -> Verdict:
+        return self._verdicts.get(self._map_of(rows), Verdict(TOO_SHORT))
+
+    def _map_of(self, rows: np.ndarray) -> int:
+        return int(self._world.keyframes["map"][rows[0]])
+
+    def _next_id(self) -> int:
+        return int(self._world.keyframes["id"][-1]) + 1 if self._world.count else 0
