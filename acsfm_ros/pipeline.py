@@ -53,7 +53,7 @@ class Pipeline:
         view: View | None,
         watch: Stopwatch,
     ) -> None:
-        self.photos, self.odometry = photos, aids.odometry
+        self.photos, self._has_odometry = photos, False
         self._recorder, self._view = recorder, view
         self._mapping, self._fusing = Worker("mapping", MAPPING_BACKLOG), Worker("dense", DENSE_BACKLOG)
         state, first = recorder.file.state(), recorder.file.next_keyframe()
@@ -68,6 +68,7 @@ class Pipeline:
         self._state = watch.stage("map_file", sfm).state
         self._dense = dense and watch.stage("dense_mapper", dense)
         self.newest: Keyframe | None = None
+        self.take_robot(aids.odometry, None)
         for keyframe in recorder.file.keyframes():
             self._share_keyframe(keyframe)
         if state and isinstance(sfm, IncrementalSfm):
@@ -75,7 +76,9 @@ class Pipeline:
 
     def take_robot(self, odometry: Trajectory | None, base_from_cam: np.ndarray | None) -> None:
         """What a bag holds of scale and level. Odometry that the user gave comes first."""
-        self.odometry = self.odometry or odometry
+        if odometry and not self._has_odometry:
+            self._has_odometry = True
+            self._sfm.set_odometry(odometry)
         if base_from_cam is not None:
             self._sfm.set_mount(base_from_cam)
 
@@ -139,8 +142,6 @@ class Pipeline:
             self._mapping.wait()
         if tracks.frame == 0:
             self._sfm.begin_recording()
-        if self.odometry and (odom_from_cam := self.odometry.at(tracks.time)) is not None:
-            self._sfm.add_odometry(tracks.time, odom_from_cam)
         pose = self._sfm.track(tracks)
         if keyframe:
             self._mapping.submit(self._map, keyframe)

@@ -3,8 +3,8 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 
 from .config import Config
 from .dense import DenseMapper
-from .errors import InputError, NoReconstruction
+from .errors import ContradictedPoses, InputError, NoReconstruction
 from .geometry.camera import Camera
 from .geometry.poses import Trajectory
 from .ingest import are_photos
@@ -26,6 +26,7 @@ from .io.reconstruction import Reconstruction, grid_of
 from .io.recorder import Recorder
 from .io.source import Source
 from .io.text import PathLike
+from .io.undo import undone_by
 from .io.view import View
 from .io.written import OTHERS
 from .pipeline import Aids, Pipeline
@@ -35,8 +36,6 @@ from .warm_up import warm_up
 from .workers import Stopwatch, read_ahead, reuse_freed_memory, serial_libraries
 
 DECODED_AHEAD, LIVE_AHEAD = 8, 1
-LONGEST_INPUT_S = 24 * 3600
-POSES_MISFIT = "few points fit the given poses: they must be world from optical frame (z forward, y down), and move"
 STOPPED = "stopped on request: later frames were not read"
 
 
@@ -70,7 +69,6 @@ class Reconstructor:
         self._arrays, self._watch = ArraySource(camera), Stopwatch()
         self._sources: list[Source] = [self._arrays]
         self._pipeline: Pipeline | None = None
-        self._first: Pose | None = None
         self._last: Pose | None = None
         self._posed_from = np.inf
         self._started_at: float | None = None
@@ -82,6 +80,8 @@ class Reconstructor:
             self._resources.callback(self._file.close)
             if not (stored := self._file.state_names()) and not self._file.writable:
                 raise InputError(f"map {self._file.path}: nothing was saved in it")
+            if poses is not None and self._file.writable:
+                self._resources.enter_context(undone_by(ContradictedPoses, self._file.path, is_empty=not stored))
             self._recorder = Recorder(self._file, self._watch, not config.localize, poses, notify)
             self._resources.callback(self._recorder.close)
             warm_up(notify, skip=() if self._dense else ("dense",))
@@ -110,7 +110,8 @@ class Reconstructor:
             return None
         pipeline = self._start()
         self._start_clock()
-        pose = self._note(pipeline.add(self._checked(frame))).world_from_cam
+        with self._ending_on_wrong_poses():
+            pose = self._note(pipeline.add(self._checked(frame))).world_from_cam
         return None if pose is None else pose.copy()
 
     def run(self, frames: Iterable[Frame], progress: Callable[[], object] = lambda: None) -> Reconstruction:
@@ -129,7 +130,8 @@ class Reconstructor:
         work = self._config.work_megapixels
         source.megapixels = max(PHOTO_MEGAPIXELS, work) if pipeline.photos else work / 4  # ingest halves to below work
         decoded = self._read(source)
-        with serial_libraries(), closing(decoded), closing(pipeline.run(decoded, source.live)) as poses:
+        poses = pipeline.run(decoded, source.live)
+        with self._ending_on_wrong_poses(), serial_libraries(), closing(decoded), closing(poses):
             for pose in poses:
                 self._note(pose)
                 progress()
@@ -143,18 +145,14 @@ class Reconstructor:
         """The maps, each adjusted as a whole. Raises `NoReconstruction` if no frame of this run is in one."""
         pipeline = self._start()
         started_at = self._start_clock()
-        with serial_libraries():
+        with self._ending_on_wrong_poses(), serial_libraries():
             sparse, dense, others = pipeline.finish()
         processing_s = time.perf_counter() - started_at
-        if fault := self._time_fault("poses", self._aids.poses):
-            raise InputError(fault)
         if not sparse.has_poses:
             unchanged = f"; {self._file.path} is unchanged" * (self._recorder.is_held and self._file.writable)
             raise NoReconstruction(self._advice(pipeline.photos) + unchanged)
         notes = [note for source in self._sources for note in source.notes] + self._not_joined(sparse)
-        notes += [STOPPED] * self.stopped + [self._why_not_metric(pipeline, sparse)] * (not sparse.metric)
-        if self._aids.poses and len(sparse.points) < 5 * len(sparse.keyframes):
-            notes.append(POSES_MISFIT)
+        notes += [STOPPED] * self.stopped + [_why_not_metric(sparse)] * (not sparse.metric)
         facts: dict[str, Any] = {"photos": pipeline.photos, "processing_s": round(processing_s, 3)}
         facts["stage_s"] = {name: round(seconds, 3) for name, seconds in sorted(self._watch.seconds.items())}
         facts |= {"dropped": dict(sum((source.dropped for source in self._sources), Counter())), "notes": notes}
@@ -209,17 +207,15 @@ class Reconstructor:
         return frame
 
     def _note(self, pose: Pose) -> Pose:
-        is_first, self._first, self._last = self._first is None, self._first or pose, pose
+        self._last = pose
         if pose.world_from_cam is not None:
             self._posed_from = min(self._posed_from, pose.time)
-        if is_first and (fault := self._time_fault("poses", self._aids.poses, ahead_s=LONGEST_INPUT_S)):
-            raise InputError(fault)
         return pose
 
     def _online(self) -> Trajectory:
         """Without the poses of a recording before this one."""
         online = self._recorder.online()
-        start = np.searchsorted(online.times, self._posed_from) if self._first and not self._photos else 0
+        start = np.searchsorted(online.times, self._posed_from) if self._last and not self._photos else 0
         return Trajectory(online.times[start:], online.world_from_cam[start:])
 
     def _not_joined(self, sparse: SparseModel) -> list[str]:
@@ -235,24 +231,14 @@ class Reconstructor:
             f"and the stored map is in {theirs}; film a place that both cover to join them"
         ]
 
-    def _time_fault(self, name: str, given: Trajectory | None, ahead_s: float = 0) -> str:
-        if not (given and self._first and self._last):
-            return ""
-        if given.times[0] <= self._last.time + ahead_s and given.times[-1] >= self._first.time:
-            return ""
-        return (
-            f"the times of the {name} ({given.times[0]:.3f} to {given.times[-1]:.3f} s) miss those of the frames "
-            f"(from {self._first.time:.3f} s): put both on one clock, in seconds"
-        )
-
-    def _why_not_metric(self, pipeline: Pipeline, sparse: SparseModel) -> str:
-        if pipeline.odometry:
-            cause = self._time_fault("odometry", pipeline.odometry) or "the odometry moved too little to give a scale"
-        elif "camera_height" in sparse.quality.aids:
-            cause = f"the camera's height was {sparse.quality.aids['camera_height']}"
-        else:
-            cause = "give --odometry, --camera-height or --poses"
-        return f"units are not metres, so there is no grid: {cause}"
+    @contextmanager
+    def _ending_on_wrong_poses(self) -> Iterator[None]:
+        try:
+            yield
+        except ContradictedPoses:
+            self._is_closed = True
+            with self._resources:
+                raise
 
     def _advice(self, photos: bool) -> str:
         if self._last is None:
@@ -263,3 +249,11 @@ class Reconstructor:
             return "no reconstruction: no two photos share enough of a scene; take them a step apart, with much overlap"
         reason = self._last.reason or "too little texture or motion: move sideways past things with detail"
         return f"no reconstruction from {self._last.frame + 1} frame(s): {reason}"
+
+
+def _why_not_metric(sparse: SparseModel) -> str:
+    aids = {"odometry": "the odometry", "camera_height": "the camera's height"}
+    causes = [f"{name} was {sparse.quality.aids[aid]}" for aid, name in aids.items() if aid in sparse.quality.aids]
+    return "units are not metres, so there is no grid: " + (
+        "; ".join(causes) or "give --odometry, --camera-height or --poses"
+    )

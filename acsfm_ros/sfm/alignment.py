@@ -10,10 +10,9 @@ from .scale import Scale
 
 
 class Alignment:
-    def __init__(self, world: Map, level: Level, floor: Floor) -> None:
+    def __init__(self, world: Map, level: Level, floor: Floor, scale: Scale) -> None:
         self._world, self._stored = world, world.count
-        self.level, self.floor = level, floor
-        self.scale = Scale(world)
+        self.level, self.floor, self.scale = level, floor, scale
 
     def apply(self, rows: np.ndarray, final: bool = False) -> bool:
         """Move the map of these rows if it needs it, and say whether it did. A stored map keeps its axes."""
@@ -24,8 +23,9 @@ class Alignment:
         turn = self.level.correction(rows, final)
         if is_turned := not np.array_equal(turn, np.eye(3)):  # the floor is looked for in the level map
             world.move(rows, pose_from(turn, np.zeros(3)))
-        self.scale.measure(rows)
-        factor = (self.scale if self.scale.has_odometry else self.floor).correction(rows, final)
+        factor = self.scale.correction(rows, final)
+        if not self.scale.decides(rows, final):
+            factor = self.floor.correction(rows, final)
         new_from_old = pose_from(factor * np.eye(3), np.zeros(3))
         if factor == 1 and not is_turned:
             return False

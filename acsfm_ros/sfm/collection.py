@@ -13,10 +13,13 @@ from ..geometry.poses import Trajectory, invert
 from ..geometry.rays import positions
 from ..records import SIGHTING, Keyframe, MapUpdate, Outcome, Pose, SparseModel, State, Tracks, TwoView
 from ..records.quality import Quality
+from .aids.odometry import Odometry
+from .aids.poses import PoseCheck
+from .aids.verdict import OdometryVerdict
 from .gravity import find_segments
 from .ground import NO_FLOOR, NOT_NEEDED, Verdict
-from .photo_frame import floor_of, gravity_of, level_from_world, metres_per_unit
-from .photo_growth import build_maps, dissolve, map_at_given_poses, resect, sharpen
+from .photo_frame import floor_of, gravity_of, judge_odometry, level_from_world
+from .photo_growth import build_maps, dissolve, find_lenses, map_at_given_poses, resect, sharpen
 from .photo_map import NO_POINT, PAIR, VIEW, PhotoMap
 from .photo_polish import compress
 
@@ -38,7 +41,8 @@ class PhotoSfm:
         """By map: its up, and the error of that in degrees."""
         self._floors: dict[str, Verdict] = {}
         self._segments: dict[int, np.ndarray] = {}
-        self._odometry: dict[float, np.ndarray] = {}
+        self._odometry, self._check = Odometry(timed=False), None if poses is None else PoseCheck(poses)
+        self._driven: dict[str, OdometryVerdict] = {}
         self._base_from_cam: np.ndarray | None = None
         self._corrections = 0
         if state:
@@ -48,6 +52,7 @@ class PhotoSfm:
             self._metric_maps, self._photos.loops = facts["metric_maps"], facts["loops"]
             self._gravity = facts.get("gravity", {})
             self._floors = {key: Verdict(**fields) for key, fields in facts.get("floors", {}).items()}
+            self._driven = {key: OdometryVerdict(**fields) for key, fields in facts.get("odometry", {}).items()}
         self._photos.index()
         self._new_views: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         self._jpegs: dict[int, np.ndarray] = {}
@@ -66,8 +71,10 @@ class PhotoSfm:
         )
 
     def add_odometry(self, time: float, odom_from_cam: np.ndarray) -> None:
-        if np.isfinite(odom_from_cam).all():
-            self._odometry[time] = odom_from_cam
+        self._odometry.add(np.array([time]), odom_from_cam[None])
+
+    def set_odometry(self, odometry: Trajectory) -> None:
+        self._odometry.add(odometry.times, odometry.world_from_cam)
 
     def set_mount(self, base_from_cam: np.ndarray) -> None:
         self._base_from_cam = base_from_cam
@@ -141,7 +148,7 @@ class PhotoSfm:
                 maps=len(set(photos.views["map"].tolist()) - {-1}),
                 loops=photos.loops,
                 up=np.array(up),
-                quality=self._with_floor(Quality(gravity_deg=gravity_deg), map_id),
+                quality=self._with_aids(self._with_floor(Quality(gravity_deg=gravity_deg), map_id), map_id),
             )
 
     def state(self) -> dict[str, np.ndarray]:
@@ -150,6 +157,7 @@ class PhotoSfm:
             cameras = {key: dataclasses.asdict(camera) for key, camera in photos.cameras.items()}
             known = {"metric_maps": self._metric_maps, "loops": photos.loops, "gravity": self._gravity}
             known["floors"] = {key: dataclasses.asdict(verdict) for key, verdict in self._floors.items()}
+            known["odometry"] = {key: verdict.fields() for key, verdict in self._driven.items()}
             facts = json.dumps({"cameras": cameras} | known).encode()
             arrays = {name: getattr(photos, name).copy() for name in ARRAYS} | {"facts": np.frombuffer(facts, np.uint8)}
             return {STATE_PREFIX + name: array for name, array in arrays.items()}
@@ -179,8 +187,11 @@ class PhotoSfm:
         if self._jpegs:  # new photos may bridge the lesser maps to the largest
             for map_id in set(photos.views["map"].tolist()) - {-1, self._largest(), *self._metric_maps}:
                 dissolve(photos, map_id)
-        if self._given is not None:
+        if self._given is not None and self._check:
             found = {view: self._given.at(photos.views["time"][view]) for view in photos.members(-1).tolist()}
+            if found and self._jpegs:
+                find_lenses(photos, list(found))
+                self._check.judge_photos(photos, np.array(list(found)))
             if given := {view: pose for view, pose in found.items() if pose is not None}:
                 map_at_given_poses(photos, given)
                 self._metric_maps.append(self._largest())
@@ -188,12 +199,10 @@ class PhotoSfm:
         for map_id in set(maps[list(self._jpegs)].tolist()) - {-1}:
             sharpen(photos, map_id, self._jpegs)
         self._jpegs = {view: jpeg for view, jpeg in self._jpegs.items() if maps[view] < 0}
-        times = sorted(self._odometry)
-        odometry = Trajectory(np.array(times), np.array([self._odometry[time] for time in times]))
         self._level(started)
         for map_id in started:
             views = photos.members(map_id)
-            if scale := metres_per_unit(photos, map_id, odometry) or self._scale_from_floor(map_id):
+            if scale := self._scale_from_odometry(map_id) or self._scale_from_floor(map_id):
                 photos.move(views, np.diag([scale, scale, scale, 1]))
                 self._metric_maps.append(map_id)
 
@@ -208,6 +217,20 @@ class PhotoSfm:
                 self._gravity[str(map_id)] = up.tolist(), gravity.error_deg(gravity.up if map_id in started else up)
                 if map_id in started:
                     photos.move(views, level_from_world(photos.world_from_cam[views[0]], gravity.up))
+
+    def _scale_from_odometry(self, map_id: int) -> float | None:
+        if not len(self._odometry):
+            return None
+        verdict = self._driven[str(map_id)] = judge_odometry(self._photos, self._photos.members(map_id), self._odometry)
+        return None if verdict.fault else verdict.metres_per_unit
+
+    def _with_aids(self, quality: Quality, map_id: int) -> Quality:
+        if str(map_id) in self._driven or len(self._odometry):
+            quality = self._driven.get(str(map_id), OdometryVerdict("a stored map keeps its unit")).added_to(quality)
+        views = self._photos.views
+        return (
+            self._check.added_to(quality) if self._check and views["given"][views["map"] == map_id].any() else quality
+        )
 
     def _scale_from_floor(self, map_id: int) -> float | None:
         key, height_m = str(map_id), self._config.camera_height_m

@@ -2,14 +2,17 @@
 
 import numpy as np
 
-from ..geometry.poses import Trajectory, invert, pose_from
+from ..geometry.poses import invert, pose_from
 from ..geometry.rays import positions
+from .aids.legs import Legs
+from .aids.odometry import Odometry
+from .aids.verdict import OdometryVerdict
 from .gravity import Gravity, from_mount, from_scene
 from .ground import Verdict, judge
 from .photo_map import PhotoMap
 
-LEAST_RATIOS, MOST_SPREAD = 3, 0.1
-"""Metres are claimed only if this many measurements agree, half of them to within this share."""
+SHORTEST_LEG = 0.05
+"""As a share of the scene's distance."""
 
 
 def gravity_of(
@@ -30,16 +33,14 @@ def level_from_world(first: np.ndarray, up: np.ndarray) -> np.ndarray:
     return invert(pose_from(np.stack([ahead, np.cross(up, ahead), up], axis=1), first[:3, 3]))
 
 
-def metres_per_unit(photos: PhotoMap, map_id: int, odometry: Trajectory) -> float | None:
-    views, centres, ratios = photos.members(map_id), photos.world_from_cam[:, :3, 3], []
-    driven = {view: pose[:3, 3] for view in views if (pose := odometry.at(photos.views["time"][view])) is not None}
-    for first, second in photos.pairs["views"]:
-        if first in driven and second in driven and (metres := np.linalg.norm(driven[first] - driven[second])):
-            ratios.append(metres / (np.linalg.norm(centres[first] - centres[second]) + 1e-12))
-    if len(ratios) < LEAST_RATIOS:
-        return None
-    ratio = float(np.median(ratios))
-    return ratio if np.median(abs(np.array(ratios) / ratio - 1)) < MOST_SPREAD else None
+def judge_odometry(photos: PhotoMap, views: np.ndarray, odometry: Odometry) -> OdometryVerdict:
+    views = views[np.argsort(photos.views["time"][views], kind="stable")]
+    features, points = photos.observations(views)
+    centres = photos.world_from_cam[photos.view_of[features], :3, 3]
+    distances = np.full(len(views), np.median(np.linalg.norm(positions(photos.rays[points]) - centres, axis=1)))
+    legs = Legs.along(photos.views["time"][views], photos.world_from_cam[views], distances, SHORTEST_LEG)
+    odometry.calibrate(legs)
+    return odometry.judge(legs, explain=True) if len(views) > 2 else OdometryVerdict("two photos cannot check it")
 
 
 def floor_of(photos: PhotoMap, views: np.ndarray, gravity_deg: float, height_m: float) -> Verdict:

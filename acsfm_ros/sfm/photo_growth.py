@@ -51,12 +51,16 @@ def build_maps(photos: PhotoMap) -> list[int]:
     return started
 
 
+def find_lenses(photos: PhotoMap, views: list[int]) -> None:
+    """Calibrate the cameras of these views where that is needed, by maps that are then forgotten."""
+    if not all(photos.camera(view).calibrated for view in views):
+        for map_id in build_maps(photos):
+            dissolve(photos, map_id)
+
+
 def map_at_given_poses(photos: PhotoMap, world_from_cam: dict[int, np.ndarray]) -> None:
     """Triangulate at the user's poses of some views, which then stay as they are."""
     views, maps = np.array(list(world_from_cam)), photos.views["map"]
-    if not all(photos.camera(view).calibrated for view in views):
-        for map_id in build_maps(photos):  # only for the lenses that it finds
-            dissolve(photos, map_id)
     map_id = int(maps[photos.views["given"]].max() if photos.views["given"].any() else maps.max() + 1)
     maps[views], photos.views["given"][views] = map_id, True
     photos.world_from_cam[views] = list(world_from_cam.values())

@@ -63,11 +63,12 @@ class Problem:
     def _gauge(self) -> np.ndarray:
         """With so few keyframes held, the depth priors would change the scale: hold the longest distance from one.
 
-        Odometry sets a metric map's scale, and across a turn on the spot only those priors can.
+        Verified odometry sets a metric map's scale, and across a turn on the spot only those priors can.
         """
         world, rows = self.world, np.flatnonzero(np.bincount(self.seen.rows))
         held = rows[~self.free[rows]]
-        if len(held) > 2 or world.keyframes["metric"][held[0]] or world.keyframes["turned"][rows].any():
+        is_driven = np.isfinite(world.keyframes["odometry"][rows]).any()
+        if len(held) > 2 or is_driven or world.keyframes["turned"][rows].any():
             return np.empty((0, 4))
         lengths = np.linalg.norm(world.poses[rows, :3, 3] - world.poses[held[0], :3, 3], axis=1)
         ends = sorted([held[0], rows[lengths.argmax()]])

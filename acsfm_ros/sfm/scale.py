@@ -1,5 +1,6 @@
 """Metres for a video from odometry. It scales a map early, but bends it only once the images have verified it."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from ..records.quality import Quality
 from .aids.legs import Legs
 from .aids.odometry import Odometry
-from .aids.verdict import TOO_SHORT, Verdict
+from .aids.verdict import TOO_SHORT, OdometryVerdict
 from .map import Map
 from .spans import REACH, SLIP
 
@@ -19,15 +20,17 @@ JUDGED, JUDGED_EVERY = 400, 8
 
 
 class Scale:
-    def __init__(self, world: Map) -> None:
+    def __init__(self, world: Map, state: dict[str, np.ndarray] | None = None) -> None:
         self._world, self._odometry = world, Odometry(timed=True)
         self._first_id = self._judged_id = self._calibration_id = self._next_id()
-        self._verdicts: dict[int, Verdict] = {}
+        stored = json.loads(state["odometry"].tobytes()) if state and "odometry" in state else {}
+        self._stored = {int(map_id): OdometryVerdict(**fields) for map_id, fields in stored.items()}
+        self._verdicts: dict[int, OdometryVerdict] = {}
         self._scaled: set[int] = set()
         """The maps whose metres rest on this odometry."""
         self._astray = np.empty(0, int)
         """Keyframes at which it did not follow the camera."""
-        self._is_doubted, self._factor = False, 1.0
+        self._is_doubted = False
 
     def add_odometry(self, times: np.ndarray, odom_from_cam: np.ndarray) -> None:
         if self._odometry.add(times, odom_from_cam):
@@ -38,42 +41,49 @@ class Scale:
         verdict = self._verdict(rows)
         return len(self._odometry) > 0 and not verdict.is_contradicted and not (final and verdict.fault)
 
+    def state(self) -> dict[str, np.ndarray]:
+        verdicts = {map_id: verdict.fields() for map_id, verdict in (self._stored | self._verdicts).items()}
+        return {"odometry": np.frombuffer(json.dumps(verdicts).encode(), np.uint8)}
+
     def added_to(self, quality: Quality, rows: np.ndarray) -> Quality:
         if not len(self._odometry) or rows[0] < self._world.frozen:
-            return quality
+            stored = self._stored.get(self._map_of(rows))
+            return stored.added_to(quality) if stored else quality
         verdict = self._verdict(rows)
         if not verdict.fault and not self._world.keyframes["metric"][rows[0]]:
-            verdict = Verdict(f"it gives the scale only to {verdict.error:.1%} so far")
+            verdict = OdometryVerdict(f"so far it gives the scale only to {verdict.error:.1%}")
         return verdict.added_to(quality)
 
-    def measure(self, rows: np.ndarray, final: bool = False) -> None:
-        """Judge the odometry if that is due, and give the map's keyframes their positions in metres if it is sound."""
-        keyframes, before, self._factor = self._world.keyframes, self._verdict(rows), 1.0
+    def review(self, rows: np.ndarray) -> None:
+        """Before a map's final adjustment: bring the positions that will bend it up to date, or take them away."""
+        if rows[0] >= self._world.frozen and self._world.keyframes["metric"][rows[0]]:
+            self.correction(rows, final=True)
+
+    def correction(self, rows: np.ndarray, final: bool) -> float:
+        """The factor that brings a map to metres, or 1. It marks the map as metric, or takes that back."""
+        keyframes, before, factor = self._world.keyframes, self._verdict(rows), 1.0
         own = rows[keyframes["id"][rows] >= self._first_id][0 if final else -JUDGED :]
         if not len(self._odometry) or not len(own):
-            return
+            return 1.0
         is_open = not before.is_contradicted and not (before.is_verified and keyframes["metric"][rows[0]])
         if final or (is_open and len(own) < JUDGED / 4) or self._next_id() >= self._judged_id + JUDGED_EVERY:
-            self._adopt(rows, self._judge(own, before, final), final)
+            factor = self._adopt(rows, self._judge(own, before, final), final)
         else:
             own = own[-REACH:]
         if self._verdict(rows).is_verified and keyframes["metric"][rows[0]]:
             centres = self._odometry.at(keyframes["time"][own])[:, :3, 3]
-            is_frozen = np.r_[False, (centres[1:] == centres[:-1]).all(axis=1)]
-            centres[is_frozen | np.isin(keyframes["id"][own], self._astray)] = np.nan
+            is_frozen = (centres[1:] == centres[:-1]).all(axis=1)
+            centres[1:][is_frozen | np.isin(keyframes["id"][own[1:]], self._astray)] = np.nan
             keyframes["odometry"][own[1:]] = centres[1:]
         elif before.is_verified:
             keyframes["odometry"][rows] = np.nan
+        return factor
 
-    def correction(self, rows: np.ndarray, final: bool) -> float:
-        """After `measure`: the factor that brings the map to metres, or 1."""
-        return self._factor
-
-    def _judge(self, own: np.ndarray, before: Verdict, final: bool) -> Verdict:
+    def _judge(self, own: np.ndarray, before: OdometryVerdict, final: bool) -> OdometryVerdict:
         keyframes, odometry, self._judged_id = self._world.keyframes[own], self._odometry, self._next_id()
         legs = Legs.along(keyframes["time"], keyframes["pose"], keyframes["distance"])
         if len(legs) < FEWEST_LEGS:
-            return Verdict(TOO_SHORT)
+            return OdometryVerdict(TOO_SHORT)
         is_due = final or self._judged_id >= self._calibration_id
         if is_due or ((verdict := odometry.judge(legs)).is_contradicted and before.support):
             wait = len(legs) * (2 if before.is_verified else 0.5)  # ever longer, since it costs
@@ -83,8 +93,8 @@ class Scale:
         self._astray = keyframes["id"][list(verdict.astray)]
         return verdict
 
-    def _adopt(self, rows: np.ndarray, verdict: Verdict, final: bool) -> None:
-        """Claim metres, correct them or take them back."""
+    def _adopt(self, rows: np.ndarray, verdict: OdometryVerdict, final: bool) -> float:
+        """Claim metres, correct them or take them back. Gives the factor."""
         metric, map_id = self._world.keyframes["metric"], self._map_of(rows)
         is_ours, off = map_id in self._scaled, abs(np.log(verdict.metres_per_unit))
         if metric[rows[0]] and not is_ours and not verdict.fault and off > SLIP:
@@ -92,21 +102,23 @@ class Scale:
             verdict = replace(verdict, fault=fault, against=verdict.support, support=0)
         is_refuted = verdict.is_contradicted or (final and verdict.against > 0)
         if verdict.fault and is_ours and not is_refuted:
-            return
+            return 1.0
         self._verdicts[map_id] = verdict
         self._is_doubted |= verdict.is_contradicted
+        is_settled = verdict.error < SETTLED and (verdict.is_verified or not self._is_doubted)
         if is_ours and is_refuted:
             self._scaled.remove(map_id)
             metric[rows] = False
         elif is_ours and (final or off > 2 * SETTLED):
-            self._factor = verdict.metres_per_unit
-        elif not metric[rows[0]] and not verdict.fault:
-            if final or (verdict.error < SETTLED and (verdict.is_verified or not self._is_doubted)):
-                self._scaled.add(map_id)
-                metric[rows], self._factor = True, verdict.metres_per_unit
+            return verdict.metres_per_unit
+        elif not metric[rows[0]] and not verdict.fault and (final or is_settled):
+            self._scaled.add(map_id)
+            metric[rows] = True
+            return verdict.metres_per_unit
+        return 1.0
 
-    def _verdict(self, rows: np.ndarray) -> Verdict:
-        return self._verdicts.get(self._map_of(rows), Verdict(TOO_SHORT))
+    def _verdict(self, rows: np.ndarray) -> OdometryVerdict:
+        return self._verdicts.get(self._map_of(rows), OdometryVerdict(TOO_SHORT))
 
     def _map_of(self, rows: np.ndarray) -> int:
         return int(self._world.keyframes["map"][rows[0]])

@@ -11,6 +11,7 @@ from ..geometry.poses import Trajectory
 from ..geometry.rays import positions
 from ..records import Home, Keyframe, MapUpdate, Pose, SparseModel, Tracks, TwoView
 from ..records.quality import Quality
+from .aids.poses import PoseCheck
 from .alignment import Alignment
 from .floor import Floor
 from .frames import Frames
@@ -23,6 +24,7 @@ from .mapper import Mapper
 from .pose_graph import edges_of
 from .refine import FINAL_STRICTNESS, calibrate
 from .reports import covisible_with, sightings_of
+from .scale import Scale
 from .tracker import GIVEN, NO_PARALLAX, NOT_IN_MAP, Tracker, snapshot_of
 
 
@@ -51,7 +53,8 @@ class IncrementalSfm:
         self._mapper = Mapper(world, self._frames) if poses is None else GivenPoseMapper(world, self._frames, poses)
         self._level = Level(world, state, is_given=poses is not None)
         self._floor = Floor(world, self._level, config.camera_height_m, state)
-        self._alignment, self._tracker = Alignment(world, self._level, self._floor), Tracker(poses)
+        self._scale, self._check = Scale(world, state), None if poses is None else PoseCheck(poses)
+        self._alignment, self._tracker = Alignment(world, self._level, self._floor, self._scale), Tracker(poses)
 
     @property
     def loops(self) -> int:
@@ -73,6 +76,8 @@ class IncrementalSfm:
 
     def add_keyframe(self, keyframe: Keyframe) -> MapUpdate:
         self._catch_up()
+        if self._check:
+            self._check.add_keyframe(keyframe)
         culled = self._mapper.cull()
         world, rows = self._world, self._mapper.add(keyframe)
         if (image := self._mapper.images.get(keyframe.id)) is not None:
@@ -90,7 +95,11 @@ class IncrementalSfm:
 
     def add_odometry(self, time: float, odom_from_cam: np.ndarray) -> None:
         """The optical frame's pose in metres, in any world frame. It may come before its keyframe or a little after."""
-        self._alignment.scale.add_odometry(time, odom_from_cam[:3, 3])
+        self._scale.add_odometry(np.array([time]), odom_from_cam[None])
+
+    def set_odometry(self, odometry: Trajectory) -> None:
+        """All of it at once."""
+        self._scale.add_odometry(odometry.times, odometry.world_from_cam)
 
     def set_mount(self, base_from_cam: np.ndarray) -> None:
         """How the optical frame sits on a robot that stands level. Without it, up is taken from the scene."""
@@ -100,10 +109,12 @@ class IncrementalSfm:
         """Adjust each map as a whole and pose every frame against it. Mapping may go on afterwards."""
         self._catch_up()
         world = self._world
+        if self._check:
+            self._check.finish()
         settled: set[int] = set()  # a lens is found in the largest map that it filmed
         for rows in self._maps() if self._frames.track_ids else ():
             if self._given is None:
-                self._alignment.scale.measure(rows)
+                self._scale.review(rows)
                 for _ in range(0 if world.camera_of(rows[-1]).calibrated else 2):  # each moves the lens's prior on
                     calibrate(world, rows[rows >= world.frozen], 20, held=settled)
                 calibrate(world, rows[rows >= world.frozen], 5, strictness=FINAL_STRICTNESS, held=settled)
@@ -155,12 +166,14 @@ class IncrementalSfm:
         self._catch_up()
         counts = np.array([self._loops, self._corrections])
         parts = self._world.state() | self._level.state() | self._floor.state() | home_state(self._world.home)
-        return parts | self._frames.state() | {"counts": counts}
+        return parts | self._scale.state() | self._frames.state() | {"counts": counts}
 
     def _quality(self, rows: np.ndarray) -> Quality:
         if not len(rows):
             return Quality()
-        return self._floor.added_to(Quality(gravity_deg=self._level.error_deg(rows)), rows)
+        quality = self._floor.added_to(Quality(gravity_deg=self._level.error_deg(rows)), rows)
+        quality = self._scale.added_to(quality, rows)
+        return self._check.added_to(quality) if self._check else quality
 
     def _join(self, tie: Tie, image: Packed | None) -> np.ndarray:
         maps = self._world.keyframes["map"]

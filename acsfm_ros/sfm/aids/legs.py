@@ -32,11 +32,11 @@ class Legs:
     """When the path begins."""
 
     @classmethod
-    def along(cls, times: np.ndarray, poses: np.ndarray, distances: np.ndarray) -> "Legs":
-        """One for each view, from the nearest earlier one that is far enough for the scene's distance."""
+    def along(cls, times: np.ndarray, poses: np.ndarray, distances: np.ndarray, long: float = LONG) -> "Legs":
+        """One for each view, from the nearest earlier one that is the share `long` of the scene's distance away."""
         last, centres = np.arange(len(times)), poses[:, :3, 3]
         earlier = last[:, None] - np.arange(max(min(FEWEST_STEPS, len(times) - 1), 2), REACH + 1)
-        far = np.linalg.norm(centres[earlier.clip(0)] - centres[:, None], axis=2) > LONG * distances[:, None]
+        far = np.linalg.norm(centres[earlier.clip(0)] - centres[:, None], axis=2) > long * distances[:, None]
         far &= earlier >= 0
         last = last[far.any(axis=1)]
         views = np.linspace(earlier[last, far[last].argmax(axis=1)], last, STOPS, axis=1).round().astype(int)

@@ -9,7 +9,7 @@ from ..map import grown
 from .clocks import STEPS_S, clocks_of, delay_words, likely_delays, seems_that, span_words
 from .legs import STOPS, Legs, Match
 from .units import unit_fault
-from .verdict import CONCLUSIVE, TOO_SHORT, Verdict
+from .verdict import CONCLUSIVE, TOO_SHORT, OdometryVerdict
 
 LONGEST_SILENCE_S = 1.0
 """Or three of its usual steps: odometry is not interpolated over more."""
@@ -73,17 +73,17 @@ class Odometry:
             if Match(legs, _shifted(match.odometry, lever_m)).costs(False) + SLIGHT / 2 < BETTER * match.costs(False):
                 self._lever_m = lever_m
 
-    def judge(self, legs: Legs, explain: bool = False) -> Verdict:
+    def judge(self, legs: Legs, explain: bool = False) -> OdometryVerdict:
         """With `explain`, a refusal names the unit or clock of the stamps under which it would pass."""
         if not len(legs):
-            return Verdict(TOO_SHORT)
+            return OdometryVerdict(TOO_SHORT)
         match = Match(legs, self.at(legs.times))
-        verdict = self._weigh(match) if match.known.any() else Verdict(self._absence(match))
+        verdict = self._weigh(match) if match.known.any() else OdometryVerdict(self._absence(match))
         if explain and verdict.fault and (verdict.against or not match.known.any()) and len(self) > 1:
             return replace(verdict, fault=self._other_clock(legs) or verdict.fault)
         return verdict
 
-    def _weigh(self, match: Match) -> Verdict:
+    def _weigh(self, match: Match) -> OdometryVerdict:
         legs, known, agree = match.legs, match.known, match.turns_agree()
         most_misfit, independent = MOST_MISFIT[agree], legs[known].independent
         offs = np.abs(match.log_scale - np.median(match.log_scale[known]))
@@ -92,24 +92,24 @@ class Odometry:
         if misfit > most_misfit or off > (most_misfit if agree else DRIFT + 0.7 * misfit):
             path = f"its path is {misfit:.0%} off the camera's in shape and {min(off, 1):.0%} in pace"
             if agree:
-                return Verdict(f"it turns as the camera does, but {path}", independent)
-            return Verdict(f"{path}, so it seems to be of another recording or stretch", independent)
+                return OdometryVerdict(f"it turns as the camera does, but {path}", independent)
+            return OdometryVerdict(f"{path}, so it seems to be of another recording or stretch", independent)
         follows = known & (match.misfit < 2 * most_misfit)
         spread = max(1.5 * off, misfit / 4) + 1e-3
         scale = float(np.exp(match.log_scale[known & (offs < 3 * spread)].mean()))
         stops = [0, STOPS // 2, -1] if self._timed else [0]
         runs = legs.times[follows][:, stops], match.odometry[follows][:, stops][..., :3, 3]
         if fault := unit_fault(scale * float(np.median(legs.distances)), *runs):
-            return Verdict(fault, np.inf)
+            return OdometryVerdict(fault, np.inf)
         if (error := np.hypot(spread / np.sqrt(max(independent, 1)), misfit**2 / 2)) > LOOSEST:
-            return Verdict(f"it gives the scale only to {error:.0%}", 1)
+            return OdometryVerdict(f"it gives the scale only to {error:.0%}", 1)
         # A delay is one more freedom to fit by chance, and turns that disagree are a warning.
         if not (agree or (agree is None and not self.delay_s) or independent >= CONCLUSIVE - 1):
-            return Verdict("the path is too short to tell whether it is of these images")
+            return OdometryVerdict("the path is too short to tell whether it is of these images")
         findings = [f"it follows the camera's path to {misfit:.1%}", delay_words(self.delay_s)]
         findings.append(f"it is {np.linalg.norm(self._lever_m):.2f} m from the camera" * bool(self._lever_m.any()))
         astray = tuple(legs.views[match.covered & ~follows, -1].tolist())
-        return Verdict("", 0, independent, scale, float(error), "; ".join(filter(None, findings)), astray)
+        return OdometryVerdict("", 0, independent, scale, float(error), "; ".join(filter(None, findings)), astray)
 
     def _other_clock(self, legs: Legs) -> str:
         sample, first_s = _thinned(legs), legs.first_s

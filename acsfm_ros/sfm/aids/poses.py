@@ -8,6 +8,7 @@ import numpy as np
 from ...errors import ContradictedPoses
 from ...geometry.poses import Trajectory
 from ...records import Keyframe
+from ...records.quality import Quality
 from ..photo_map import PhotoMap
 from ..tracker import common
 from .clocks import REACH_S, clocks_of, seems_that, span_words
@@ -17,6 +18,7 @@ from .units import unit_fault
 
 LOOK_BACK, KEPT = 6, 64
 """A glimpse of a video reaches back over so many keyframes, and so many glimpses are kept."""
+LONGEST_INPUT_S = 24 * 3600
 BATCH = 16
 """They are judged whenever so many are new."""
 RUN, GROSS_RUN = 9, 3
@@ -45,12 +47,13 @@ class PoseCheck:
         self._errors_rad: deque[float] = deque(maxlen=10_000)
         self._distance_m = np.nan
 
-    @property
-    def verdict(self) -> str:
-        if not self._errors_rad:
-            return "used"
-        scene = f", with the scene {self._distance_m:.3g} m away" if self._distance_m > 0 else ""
-        return f"used: they explain the corners' motion to {np.degrees(np.median(self._errors_rad)):.2f}°{scene}"
+    def added_to(self, quality: Quality) -> Quality:
+        said = "used"
+        if self._errors_rad:
+            said += f": they explain the corners' motion to {np.degrees(np.median(self._errors_rad)):.2f}°"
+            said += f", with the scene {self._distance_m:.3g} m away" if self._distance_m > 0 else ""
+        unneeded = {"odometry": "left out: the poses give the metres"} if "odometry" in quality.aids else {}
+        return replace(quality, aids=quality.aids | unneeded | {"poses": said})
 
     def add_keyframe(self, keyframe: Keyframe) -> None:
         """Of a video."""
@@ -116,11 +119,12 @@ class PoseCheck:
             return
         poses = self._reading.poses
         now_s = self._keyframes[-1].time if self._keyframes else 0
-        is_over = final or poses.times[-1] < now_s
-        if is_over or (poses.times[0] > now_s + REACH_S and len(self._glimpses) == BATCH):
-            if (remedy := self._remedy(glimpses) if glimpses else "") or is_over:
-                remedy = remedy or "put both on one clock, in seconds"
-                raise ContradictedPoses(f"the times of the poses {span_words(poses, self._first_s or 0)}: {remedy}")
+        is_over = final or poses.times[-1] < now_s or poses.times[0] > now_s + LONGEST_INPUT_S
+        is_far = poses.times[0] > now_s + REACH_S and len(self._glimpses) == BATCH
+        remedy = self._remedy(glimpses) if glimpses and (is_over or is_far) else ""
+        if remedy or is_over:
+            remedy = remedy or "put both on one clock, in seconds"
+            raise ContradictedPoses(f"the times of the poses {span_words(poses, self._first_s or 0)}: {remedy}")
 
     def _excess(self, glimpses: Glimpses) -> np.ndarray:
         """Each glimpse's error, in tolerances. An unknown lens is first fitted to the poses if they need it."""
@@ -158,11 +162,13 @@ class PoseCheck:
         if np.count_nonzero(measured) >= GROSS_RUN and (measured.mean() > 0.5 or cost < FITS):
             self._distance_m = 1 / max(float(np.median(rho[measured])), 1e-30)
             self._check_unit(glimpses[measured])
-        self._check_leaps(glimpses, np.median(rho, axis=1))
+        if self._keyframes:
+            self._check_leaps(glimpses, np.median(rho, axis=1))
 
     def _check_unit(self, glimpses: Glimpses) -> None:
         reading = self._reading
-        if fault := unit_fault(self._distance_m, glimpses.times, reading.at(glimpses.times)[..., :3, 3]):
+        times = glimpses.times if self._keyframes else glimpses.times[:, :1]  # a photo's time is only its number
+        if fault := unit_fault(self._distance_m, times, reading.at(times)[..., :3, 3]):
             for clock, poses in clocks_of(reading.poses, self._frame_s):  # a straight drive fits at any speed
                 if clock and replace(reading, poses=poses).cost(glimpses) < FITS:
                     fault = seems_that([clock])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +90,8 @@ class Reading:
             for step in np.kron(np.eye(np.size(getattr(best, name))), [[1], [-1]]) * STEPS[name] / 2**halvings:
                 for _ in range(8):
                     moved = (getattr(best, name) + step).tolist()
-                    rival = replace(best, **{name: moved[0] if name == "delay_s" else tuple(moved)})
+                    value: Any = moved[0] if name == "delay_s" else tuple(moved)
+                    rival = replace(best, **{name: value})
                     if not (rival_cost := rival.cost(glimpses)) < 0.995 * cost:
                         break
                     best, cost = rival, rival_cost

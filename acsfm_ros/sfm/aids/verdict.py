@@ -1,6 +1,7 @@
 """What became of the odometry in one map."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ TOO_SHORT = "the camera moved too little to measure a scale by it"
 
 
 @dataclass(frozen=True)
-class Verdict:
+class OdometryVerdict:
     fault: str = ""
     """Why it gives no scale."""
     against: float = 0.0
@@ -33,7 +34,13 @@ class Verdict:
     def is_verified(self) -> bool:
         return self.support >= CONCLUSIVE
 
+    def fields(self) -> dict[str, Any]:
+        """For a map file."""
+        return asdict(replace(self, astray=()))
+
     def added_to(self, quality: Quality) -> Quality:
         if self.fault:
             return replace(quality, aids=quality.aids | {"odometry": f"left out: {self.fault}"})
-        return replace(quality, scale_percent=100 * self.error, aids=quality.aids | {"odometry": f"used: {self.findings}"})
+        return replace(
+            quality, scale_percent=100 * self.error, aids=quality.aids | {"odometry": f"used: {self.findings}"}
+        )
