@@ -15,7 +15,7 @@ from ...geometry.poses import invert
 
 CORNERS, CELLS = 32, 8
 """A glimpse keeps so many corners, at most one from each cell of a grid with so many a side."""
-TYPICAL = CORNERS // 3
+TYPICAL = CORNERS // 4
 """The rank of the error that speaks for a glimpse. The corners above it may be on something that moves."""
 LEAST_RAD, OF_FLOW, OF_PARALLAX = np.radians(0.5), 0.04, 0.25
 """The error allowed to sound poses, such as a headset's: a constant, and shares of what they have to explain."""

@@ -3,6 +3,7 @@
 from collections import deque
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from ...errors import ContradictedPoses
@@ -21,10 +22,10 @@ LOOK_BACK, KEPT = 6, 64
 LONGEST_INPUT_S = 24 * 3600
 BATCH = 16
 """They are judged whenever so many are new."""
-RUN, GROSS_RUN = 9, 3
-"""Poses fail where most of a run of glimpses are beyond their tolerance, or all of a short one grossly so:"""
-GROSS, UNEXPLAINED = 2.5, 0.6
-"""by so many times, or by this share of the corners' motion."""
+RUN, GROSS_RUN, GROSS = 9, 3, 2.5
+"""Poses fail where most of a run of glimpses are beyond their tolerance, or all of a short one so many times that."""
+WIDE = 0.35
+"""Once poses have passed, only corners spread over this share of the view may deny them: fewer may be one mover's."""
 FITS, DOUBTFUL, BETTER = 0.5, 0.15, 2.5
 """In tolerances: a reading below the first is named, and poses above the second must have none so many times better."""
 LEAP, SUDDEN_S = 0.1, 0.3
@@ -70,8 +71,10 @@ class PoseCheck:
                 views = earlier[-age], [*earlier, keyframe][-1 - age // 2], keyframe
                 shared = shared[common(views[1].track_ids, shared)[1]]
                 pixels = [view.pixels[common(view.track_ids, shared)[0]] for view in views]
-                self._glimpses.append(glimpse_of([view.time for view in views], [keyframe.camera] * 3, pixels))
-                self._new += 1
+                share = cv2.contourArea(cv2.convexHull(pixels[-1])) / np.prod(keyframe.camera.size)
+                if share > WIDE or not self._judged:
+                    self._glimpses.append(glimpse_of([view.time for view in views], [keyframe.camera] * 3, pixels))
+                    self._new += 1
                 break
         if self._new == BATCH:
             self._judge_video(final=False)
@@ -109,7 +112,7 @@ class PoseCheck:
         glimpses = glimpses if with_rivals else glimpses[-new - RUN :]
         excess = self._excess(glimpses)
         if (known := np.isfinite(excess)).any():
-            self._judge(glimpses[known], _runs(excess[known], glimpses[known]), with_rivals)
+            self._judge(glimpses[known], _runs(excess[known]), with_rivals)
             self._judged += new
             self._rivals_due = 2 * self._judged if with_rivals else self._rivals_due
 
@@ -214,11 +217,10 @@ def _leaps(poses: Trajectory) -> np.ndarray:
     return np.column_stack([poses.times[:-1] + steps_s / 2, lengths])[(speeds > 5 * usual) & (steps_s < SUDDEN_S)]
 
 
-def _runs(excess: np.ndarray, glimpses: Glimpses) -> np.ndarray:
+def _runs(excess: np.ndarray) -> np.ndarray:
     """Which glimpses of a video lie in a run that contradicts the poses."""
     wrong = np.zeros(len(excess), bool)
-    gross = np.clip(UNEXPLAINED * glimpses.flow_rad / glimpses.tolerance_rad, 1, GROSS)
-    for length, least, limit in ((RUN, 2 / 3, 1.0), (GROSS_RUN, 1.0, gross)):
+    for length, least, limit in ((RUN, 2 / 3, 1.0), (GROSS_RUN, 1.0, GROSS)):
         run = np.ones(min(length, len(excess)))
         wrong |= np.convolve(np.convolve(excess > limit, run, "valid") >= max(least * len(run), 2), run) > 0
     return wrong & (excess > 1)
