@@ -11,7 +11,7 @@ ALONG_RAD = 0.025
 THICKNESS, NEIGHBOURS = 0.008, 12
 """A point belongs to a plane within this share of its distance from the cameras. A trial plane fits so many points."""
 FEWEST = 8
-LINES_RAD, PLANE_RAD = 0.01, 0.03
+LINES_RAD, PLANE_RAD = 0.01, 0.035
 """How far buildings, lenses and poses put a direction off, however many segments or points measure it."""
 SAME_RAD = 0.08
 SUREST = 0.95
@@ -83,15 +83,16 @@ def distinct(axes: list[Axis]) -> list[Axis]:
     """Parallel axes as one. Two that are square imply a third, which is as likely as they to be the vertical."""
     kept: list[Axis] = []
     for axis in axes:
-        if (same := _parallel_to(axis.direction, kept)) is None:
+        if (same := _parallel_to(axis, kept)) is None:
             kept.append(axis)
         else:
             kept[same] = _fused(kept[same], axis)
     for first, second in combinations(sorted(kept, key=lambda axis: -axis.belief)[:3], 2):
-        third = unit(cross(first.direction, second.direction))
+        normal = unit(cross(first.direction, second.direction))
+        variance = normal @ (first.covariance + second.covariance) @ normal
+        third = Axis(normal, variance * np.eye(3), first.belief * second.belief)
         if abs(first.direction @ second.direction) < SAME_RAD / 2 and _parallel_to(third, kept) is None:
-            variance = third @ (first.covariance + second.covariance) @ third
-            kept.append(Axis(third, variance * np.eye(3), first.belief * second.belief))
+            kept.append(third)
     return kept
 
 
@@ -144,8 +145,15 @@ def _local_planes(points: np.ndarray) -> np.ndarray:
     return np.column_stack([normals, -(normals * centres[:, 0]).sum(axis=1)])
 
 
-def _parallel_to(direction: np.ndarray, axes: list[Axis]) -> int | None:
-    return next((i for i, axis in enumerate(axes) if abs(axis.direction @ direction) > np.cos(SAME_RAD)), None)
+def _parallel_to(axis: Axis, others: list[Axis]) -> int | None:
+    """The first that is very near, or fairly near and within three standard deviations."""
+    for index, other in enumerate(others):
+        gap = other.direction * np.copysign(1, other.direction @ axis.direction) - axis.direction
+        if gap @ gap < (2 * SAME_RAD) ** 2 and (
+            gap @ gap < SAME_RAD**2 or gap @ np.linalg.solve(axis.covariance + other.covariance, gap) < 9
+        ):
+            return index
+    return None
 
 
 def _fused(first: Axis, second: Axis) -> Axis:

@@ -29,10 +29,11 @@ class Habit:
         lengthwise = (rotations[:, :, 1] @ path * rotations[:, :, 1]).sum(axis=1).mean() ** 2
         self._nadir = NADIR + SURVEY * lengthwise / (lengthwise + LONG_PATH**4)
         spreads, directions = np.linalg.eigh(path)
-        self._travel, self._slopes = directions.T[1:], spreads[0] / spreads[1:, None] + SLOPE_RAD**2
-        self._reach = spreads[1:, None] / (spreads[1:, None] + LONG_PATH**2)
         self.viewpoints = min(1 + 5 * np.sqrt(spreads.sum()) + 3 * np.sqrt(np.trace(gaze)), 4)
-        """Views repeat the same lines with the same errors. They are worth about so many independent ones."""
+        """Neighbouring views repeat each other's errors. All are worth about so many independent ones."""
+        self._travel, self._slopes = directions.T[1:], spreads[0] / spreads[1:, None] / self.viewpoints + SLOPE_RAD**2
+        reach = spreads[1:, None] / (spreads[1:, None] + LONG_PATH**2)
+        self._gains = LEVEL_PATH * reach * (1 + 3 * reach[0])  # a climb may be straight, but seldom covers an area
 
     def log_density(self, ups: np.ndarray, blur_rad: float) -> np.ndarray:
         """For unit vectors (3, n), up to a constant. Cameras mostly turn about the vertical, and move across it."""
@@ -46,7 +47,7 @@ class Habit:
         width = NADIR_RAD**2 + blur_rad**2
         held += self._nadir / (np.pi * width) * _peak(2 + 2 * ahead, width)
         slopes = self._slopes + 2 * blur_rad**2
-        path = 1 + LEVEL_PATH * self._reach * np.sqrt(self._slopes / slopes) * _peak((self._travel @ ups) ** 2, slopes)
+        path = 1 + self._gains * np.sqrt(self._slopes / slopes) * _peak((self._travel @ ups) ** 2, slopes)
         nod = (self._gaze @ ups * ups).sum(axis=0)
         each, all_sideways = (self._attitudes * np.log(density).mean(axis=0) for density in (held, sideways))
         return np.logaddexp(each, all_sideways + np.log(SIDEWAYS / 2)) + np.log(path[0] * path[1]) - 0.75 * np.log(nod)
