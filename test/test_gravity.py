@@ -15,7 +15,8 @@ from acsfm_ros.io.tum import read_tum
 from acsfm_ros.sfm import IncrementalSfm
 from acsfm_ros.sfm.collection import PhotoSfm
 from acsfm_ros.sfm.gravity import find_segments, from_scene
-from acsfm_ros.synthetic import CAMERA, corridor, furnished_room, look_at, render, render_walk
+from acsfm_ros.synthetic import CAMERA, Box, corridor, furnished_room, look_at, render, render_walk
+from acsfm_ros.synthetic.materials import Layer
 
 Z, NO_POINTS = np.array([0.0, 0, 1]), np.empty((0, 7))
 
@@ -28,11 +29,12 @@ def sweep(pitch_deg, roll_deg, count, turn_rad=1.0):
     return look_at(eyes, eyes + ahead) @ pose_from(cv2.Rodrigues(np.radians(roll_deg) * Z)[0], np.zeros(3))
 
 
-def gravity_in(scene, poses):
+def gravity_in(scene, poses, bars_px=0):
     """From rendered stills, with the true depth of their corners."""
     segments, rays = {}, []
     for view, pose in enumerate(poses):
         image, depth = render(scene, pose, SMALL)
+        image[:bars_px] = image[:, :bars_px] = image[SMALL.height - bars_px :] = image[:, SMALL.width - bars_px :] = 0
         segments[view] = SMALL, find_segments(image)
         pixels = cv2.goodFeaturesToTrack(image[..., 1].copy(), 150, 0.01, 8)[:, 0]
         bearings, (columns, rows) = SMALL.bearings(pixels), pixels.astype(int).T
@@ -75,6 +77,11 @@ def test_a_camera_on_its_side_is_doubted_until_it_has_turned_far():
 def test_a_climbing_path_is_not_taken_for_level():
     eyes = np.linspace([0, 0, 0.3], [3, 0, 2.3], 5)
     assert gravity_in(corridor(), look_at(eyes, eyes + np.array([1, 0, 0]))).up @ Z > np.cos(np.radians(2))
+
+
+def test_black_bars_round_a_view_of_bare_ground_are_not_the_scenes_lines():
+    ground = [Box((0, 0, -0.05), (30, 30, 0.1), (Layer(0.03, 0.03, 0.4, 1, 0.7), Layer(0.04, 0.04, 1.1, 1, 0.7)))]
+    assert gravity_in(ground, sweep(-50, 0, 5, turn_rad=0), bars_px=30).up @ Z > np.cos(np.radians(2))
 
 
 def test_habit_alone_admits_its_doubt():

@@ -14,6 +14,7 @@ from .axes import Axis, cross, distinct, plane_axes, unit, vanishing_axes
 from .habit import Habit, evenly
 
 MOST_VIEWS, MOST_POINTS = 16, 600
+FIXED_RAD = 0.002
 VERTICAL = 0.4
 """The share of axes that are vertical rather than level."""
 CELLS, NEAR_RAD, FINE_STEPS = 1500, 0.15, 21
@@ -60,14 +61,24 @@ def from_scene(world_from_cam: np.ndarray, segments: dict[int, tuple[Camera, np.
         views = np.unique(views[np.searchsorted(views, np.linspace(views[0], views[-1], MOST_VIEWS))])
     rays = rays[evenly(len(rays), MOST_POINTS)]
     points, ranges = positions(rays), 1 / rays[:, RHO]
-    bearings = [
-        segments[view][0].bearings(segments[view][1].reshape(-1, 2)) @ world_from_cam[view, :3, :3].T for view in views
-    ]
-    ends = np.concatenate([np.empty((0, 3)), *bearings]).reshape(-1, 2, 3)
+    seen = [segments[view][0].bearings(segments[view][1].reshape(-1, 2)).reshape(-1, 2, 3) for view in views]
+    turned = [ends @ world_from_cam[view, :3, :3].T for view, ends in zip(views, _without_fixed(seen))]
+    ends = np.concatenate([np.empty((0, 2, 3)), *turned])
     habit = Habit(world_from_cam, float(np.median(ranges)) if len(ranges) else np.inf)
     axes = vanishing_axes(ends[np.isfinite(ends).all(axis=(1, 2))], max(len(views) / habit.viewpoints, 1))
     axes = distinct(axes + plane_axes(points, ranges))
     return _posterior(axes, habit)
+
+
+def _without_fixed(seen: list[np.ndarray]) -> list[np.ndarray]:
+    """Lines that keep their place in the image are not the scene's: black bars, a caption, the robot's own body."""
+    if len(seen) < 2:
+        return seen
+    normals = [unit(cross(ends[:, 0], ends[:, 1])) for ends in (seen[0], seen[len(seen) // 2], seen[-1])]
+    fixed = normals[0]
+    for others in normals[1:]:
+        fixed = fixed[(abs(fixed @ others.T) > np.cos(FIXED_RAD)).any(axis=1)]
+    return [ends[~(abs(ends @ fixed.T) < FIXED_RAD).all(axis=1).any(axis=1)] for ends in seen] if len(fixed) else seen
 
 
 def _posterior(axes: list[Axis], habit: Habit) -> Gravity:
