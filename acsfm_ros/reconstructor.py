@@ -73,8 +73,8 @@ class Reconstructor:
         self._posed_from = np.inf
         self._started_at: float | None = None
         self.stopped = self._is_closed = False
-        self._anchors = None if config.localize else load_anchors(config)
-        self._dense = DenseMapper(config, self._anchors, mask) if config.dense and not config.localize else None
+        anchors = None if config.localize else load_anchors(config)
+        self._dense = DenseMapper(config, anchors, mask) if config.dense and not config.localize else None
         with ExitStack() as self._resources:
             self._file = MapFile(map_path, writable=not (config.localize or read_only))
             self._resources.callback(self._file.close)
@@ -157,8 +157,6 @@ class Reconstructor:
         facts["stage_s"] = {name: round(seconds, 3) for name, seconds in sorted(self._watch.seconds.items())}
         facts |= {"dropped": dict(sum((source.dropped for source in self._sources), Counter())), "notes": notes}
         depth_maps = self._dense.depth_maps() if self._dense else []
-        if self._anchors and not sparse.metric:
-            facts["approximate_metres_per_unit"] = self._anchors.metres_per_unit(depth_maps)
         if self._view:
             self._view.show_result(sparse, dense)
         grid, newest = grid_of(sparse, depth_maps), None if pipeline.photos else pipeline.newest

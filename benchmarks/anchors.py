@@ -80,9 +80,6 @@ class Mapped:
         self.cpu_s = time.process_time() - start
         return done
 
-    def metres_per_unit(self, maps):
-        return None
-
     def _fuse(self, database, step=Step.OCCLUSION):
         self.anchors = replace(anchors_of(database), last_step=step)
         return self.mapper.finish(self.update)
@@ -135,8 +132,6 @@ def gains(sequence, databases, target):
     run = mapped(sequence)
     rows = [["none", *run.row(), 0.0]] + [[name, *run.row(name), run.cpu_s] for name in databases]
     print_table(f"{sequence} ({target})", ["database", *FIGURES, "anchors' CPU s"], rows)
-    guesses = [[n, anchors_of(n).metres_per_unit(run.checked) / run.score()["metres_per_unit"]] for n in databases]
-    print_table(f"{sequence}: approximate scale", ["database", "estimated / true"], guesses)
 
 
 def lounge():

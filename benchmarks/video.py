@@ -118,18 +118,17 @@ def calibration():
 def metres():
     """Odometry whose every step is off by 5% of its length, and whose every reading jitters by 5 mm."""
     rng, rows = np.random.default_rng(0), []
-    for name, height in (("street", None), ("kitchen", None), ("street", "1.65")):
+    for name in ("street", "kitchen"):
         truth = read_tum(DATA / name / "groundtruth.tum")
         steps = np.diff(truth.world_from_cam[:, :3, 3], axis=0, prepend=0)
         steps += 0.05 * np.linalg.norm(steps, axis=1, keepdims=True) * rng.normal(size=steps.shape)
         centres = np.cumsum(steps, axis=0) + rng.normal(0, 0.005, steps.shape)
         write_tum(RUNS / "odometry.tum", Trajectory(truth.times, pose_from(truth.world_from_cam[:, :3, :3], centres)))
-        source = ["--camera-height", height] if height else ["--odometry", RUNS / "odometry.tum"]
-        report, run = ours(name, "--no-dense", *source)
+        report, run = ours(name, "--no-dense", "--odometry", RUNS / "odometry.tum")
         figures = score(name, run)
         off = 100 * abs(figures["metres_per_unit"] - 1)
-        rows.append([name, source[0], report["metric"], off, 5 if height else 2, error(name, figures)])
-    print_table("Metric scale", ["Clip", "Source", "Metric", "Scale error, %", "Target, %", "ATE, mm"], rows)
+        rows.append([name, report["metric"], off, 2, error(name, figures)])
+    print_table("Scale from odometry", ["Clip", "Metric", "Scale error, %", "Target, %", "ATE, mm"], rows)
 
 
 def altered(name):

@@ -120,11 +120,7 @@ def test_nothing_comes_of_nothing(anchors, size):
     camera = Camera.guess(*size)
     maps, _ = textured_stereo([Box((0, 3, 0), (50, 1, 50), BLANK)], [synthetic.look_at((0, 0, 0), (0, 1, 0))], camera)
     assert np.isnan(anchors.complete(maps[0], []).depth).all()
-    assert anchors.metres_per_unit(maps) is None and anchors.complete_all([], []) == []
-
-
-def test_the_approximate_scale_follows_the_unit(anchors, bare_room):
-    assert anchors.metres_per_unit([replace(m, depth=m.depth / 7) for m in bare_room[0]]) == pytest.approx(7, rel=0.3)
+    assert anchors.complete_all([], []) == []
 
 
 def test_the_consensus_outvotes_a_bent_map(bare_room):
@@ -141,7 +137,6 @@ def test_a_frame_finds_its_own_patches_and_propagation_their_neighbours(stills):
     found = query.search()
     first = found[np.unique(found.window, return_index=True)[1]]
     assert (first.patch == 5 * len(WINDOWS) + first.window).mean() > 0.9
-    assert np.median(first.metres_per_unit) == pytest.approx(1, abs=0.02)
     seed = first[np.array([30])]
     grown = query.propagate(seed, seed)
     assert len(grown) == 4 and (grown.patch - grown.window == seed.patch - seed.window).all()

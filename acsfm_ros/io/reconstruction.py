@@ -142,8 +142,6 @@ class Reconstruction:
             notes.append(f"trajectory.tum holds the last recording, and {EARLIER}/ those before it")
         if not (camera := self.camera).calibrated:
             notes.append(f"the calibration was estimated: a focal length of {camera.fx:.0f} px, kept in camera.yaml")
-        if guess := self.facts.get("approximate_metres_per_unit"):
-            notes.append(f"by the sizes of familiar shapes, one unit is very roughly {guess:.2g} m")
         return notes
 
     def _write_map(self, folder: Path) -> dict[str, Any]:

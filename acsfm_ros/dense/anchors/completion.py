@@ -25,7 +25,6 @@ from .transfer import blend
 GUIDE_WEIGHT = 0.7
 """Of an anchor's surface as evidence for planes."""
 SEED_ANCHORS = 8
-SCALE_VIEWS = 12
 NEIGHBOURS_PER_TURN = 10
 """Views that show the same things take turns at the windows: with 32 neighbours, each searches a quarter."""
 
@@ -76,13 +75,6 @@ class ShapeAnchors:
         layout = Layout.of([facet for study in studies for facet in study.facets])
         witnesses = {study.stereo.keyframe: study.evidence.as_map(study.stereo) for study in studies}
         return list(run(lambda study: self._fill(study, layout, witnesses), studies))
-
-    def metres_per_unit(self, maps: list[DepthMap]) -> float | None:
-        """The approximate scale of an indoor map, from the sizes of its anchors; None without any."""
-        votes = [
-            self.query(m, []).anchors(self.forest)[0].metres_per_unit for m in maps[:: len(maps) // SCALE_VIEWS + 1]
-        ]
-        return float(np.median(np.concatenate(votes))) if sum(map(len, votes)) else None
 
     def query(self, depth_map: DepthMap, neighbours: list[DepthMap]) -> Query:
         """The windows of a map, ready to be matched."""

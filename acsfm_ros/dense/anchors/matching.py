@@ -32,8 +32,6 @@ class Matches:
     """(n, SAMPLES) float32 in the map's unit."""
     features: np.ndarray
     """(n, FEATURES) float32."""
-    metres_per_unit: np.ndarray
-    """(n,) if the window and the patch show things of one size."""
 
     def __len__(self) -> int:
         return len(self.window)
@@ -124,8 +122,7 @@ class Query:
             (weights > 0).mean(1),
             1 / shape_level,
         ]
-        scale = zoom * (level / shape_level)[:, 0]
-        return Matches(window, patch, inverse, np.column_stack(features).astype(np.float32), scale)
+        return Matches(window, patch, inverse, np.column_stack(features).astype(np.float32))
 
 
 def accepted(matches: Matches, probability: np.ndarray, forest: Forest) -> np.ndarray:
