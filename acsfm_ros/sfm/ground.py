@@ -14,6 +14,8 @@ from .gravity.habit import evenly
 
 THICKNESS, BENEATH, TILT_RAD = 0.03, 0.2, 0.12
 """As shares of a camera's height: how near the floor's points lie to it, and how far below it one contradicts it."""
+SMALL = 0.4
+"""Points that spread less than this, in camera heights, do not show their plane's tilt: it is held level."""
 SAG_RAD = 0.03
 """Ground may fall away from its plane at this angle."""
 LEAST_DIP_RAD = 0.12
@@ -115,13 +117,15 @@ def plane_below(points: np.ndarray, up: np.ndarray) -> Plane | None:
     planes = normals[level] / heights[level, None]
     above = planes @ points[evenly(len(points), MOST_POINTS)].T + 1
     plane = planes[((abs(above) < THICKNESS).sum(axis=1) - 3 * (above < -4 * THICKNESS).sum(axis=1)).argmax()]
-    layer = points[abs(points @ plane + 1) < THICKNESS]
-    if len(layer) < FEWEST_ON:
-        return None
+    across = np.eye(3) - np.outer(up, up)
     for _ in range(5):  # the feet of walls and furniture are in the layer too, and would tilt a plain fit
+        layer = points[abs(points @ plane + 1) < THICKNESS]
+        if len(layer) < FEWEST_ON:
+            return None
         gaps = layer @ plane + 1
-        weights = 1 / np.hypot(gaps, np.median(abs(gaps)) + 1e-6)
-        plane = np.linalg.lstsq(layer * weights[:, None], -weights, rcond=None)[0]
+        weights = 1 / (gaps**2 + np.median(gaps**2) + 1e-12)
+        weighted = layer.T * weights / weights.sum()
+        plane = np.linalg.solve(weighted @ layer + SMALL**2 / (plane @ plane) * across, -weighted.sum(axis=1))
     above = points @ plane + 1
     on = abs(above) < THICKNESS
     if on.sum() < FEWEST_ON or unit(plane) @ up < np.cos(TILT_RAD):
