@@ -31,7 +31,10 @@ def lock_file(path: Path) -> Iterator[None]:
     """Claim a file that is there only while it is claimed, or after its holder was killed."""
     while True:
         with claim(path) as file:
-            if not os.fstat(file.fileno()).st_nlink:  # its last holder removed it just now
+            try:
+                if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    continue
+            except FileNotFoundError:  # its last holder removed it just now
                 continue
             try:
                 yield
