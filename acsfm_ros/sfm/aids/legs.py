@@ -48,6 +48,14 @@ class Legs:
     def __getitem__(self, which: np.ndarray) -> "Legs":
         return Legs(self.views[which], self.times[which], self.poses[which], self.distances[which], self.first_s)
 
+    def doubled(self) -> "Legs":
+        """Each joined to the one that ends where it begins. Jitter counts for less in these, another path for more."""
+        earlier = np.searchsorted(self.views[:, -1], self.views[:, 0])
+        later = np.flatnonzero(self.views[earlier, -1] == self.views[:, 0])
+        stops = (self.views, self.times, self.poses)
+        views, times, poses = (np.hstack([each[earlier[later], ::2], each[later, 1::2]]) for each in stops)
+        return Legs(views, times, poses, self.distances[later], self.first_s)
+
     @property
     def independent(self) -> float:
         """How many would fit end to end."""

@@ -1,5 +1,6 @@
 """Whether odometry is that of these images, and if so its delay, its lever arm and the scale that it gives."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -88,9 +89,10 @@ class Odometry:
         most_misfit, independent = MOST_MISFIT[agree], legs[known].independent
         offs = np.abs(match.log_scale - np.median(match.log_scale[known]))
         misfit = max(np.median(match.misfit[known]), np.median(match.misfit[match.turning]) if agree is False else 0)
-        off = np.median(offs[known])
-        if misfit > most_misfit or off > (most_misfit if agree else DRIFT + 0.7 * misfit):
-            path = f"its path is {misfit:.0%} off the camera's in shape and {min(off, 1):.0%} in pace"
+        off, long = np.median(offs[known]), Match(doubled := legs[known].doubled(), self.at(doubled.times))
+        long_misfit = np.median(long.misfit[long.known]) if long.known.any() else 0
+        if max(misfit, 1.5 * long_misfit) > most_misfit or off > (most_misfit if agree else DRIFT + 0.7 * misfit):
+            path = f"its path is {max(misfit, long_misfit):.0%} off the camera's in shape and {min(off, 1):.0%} in pace"
             if agree:
                 return OdometryVerdict(f"it turns as the camera does, but {path}", independent)
             return OdometryVerdict(f"{path}, so it seems to be of another recording or stretch", independent)
@@ -101,15 +103,17 @@ class Odometry:
         runs = legs.times[follows][:, stops], match.odometry[follows][:, stops][..., :3, 3]
         if fault := unit_fault(scale * float(np.median(legs.distances)), *runs):
             return OdometryVerdict(fault, np.inf)
-        if (error := np.hypot(spread / np.sqrt(max(independent, 1)), misfit**2 / 2)) > LOOSEST:
-            return OdometryVerdict(f"it gives the scale only to {error:.0%}", 1)
+        # Noise averages out. A scale that differs between large parts of the path does not.
+        uneven = max(off - misfit - DRIFT, 0)
+        if (error := math.hypot(spread / math.sqrt(max(independent, 1)), misfit**2 / 2, uneven)) > LOOSEST:
+            return OdometryVerdict(f"the scale that it gives differs by {error:.0%} along the path", 1)
         # A delay is one more freedom to fit by chance, and turns that disagree are a warning.
         if not (agree or (agree is None and not self.delay_s) or independent >= CONCLUSIVE - 1):
             return OdometryVerdict("the path is too short to tell whether it is of these images")
         findings = [f"it follows the camera's path to {misfit:.1%}", delay_words(self.delay_s)]
         findings.append(f"it is {np.linalg.norm(self._lever_m):.2f} m from the camera" * bool(self._lever_m.any()))
         astray = tuple(legs.views[match.covered & ~follows, -1].tolist())
-        return OdometryVerdict("", 0, independent, scale, float(error), "; ".join(filter(None, findings)), astray)
+        return OdometryVerdict("", 0, independent, scale, error, "; ".join(filter(None, findings)), astray)
 
     def _other_clock(self, legs: Legs) -> str:
         sample, first_s = _thinned(legs), legs.first_s
@@ -122,7 +126,7 @@ class Odometry:
                 rival.calibrate(legs)
                 delay_s, verdict = near_s + rival.delay_s, rival.judge(legs)
                 faults = [fault for fault in (clock, delay_words(delay_s, LONGEST_DELAY_S)) if fault]
-                if faults and not verdict.fault and 2 * verdict.support > legs.independent:
+                if faults and verdict.error < LOOSEST / 3 and 2 * verdict.support > legs.independent:
                     rivals.append((verdict.error * len(faults), seems_that(faults)))
         return min(rivals, default=(0, ""))[1]
 
@@ -148,9 +152,11 @@ class Odometry:
         best = coarse.costs(True).argmin()
         agree = Match(legs, coarse.odometry[best]).turns_agree()
         with_turns = agree is not False
-        if not agree:  # by pace alone, some long delay fits any straight stretch
-            best = np.where(np.abs(delays) < LONGEST_DELAY_S / 2, coarse.costs(with_turns), np.inf).argmin()
-        delays = np.r_[0, delays[best] + DELAY_STEP_S * np.linspace(-0.6, 0.6, 13)]
+        longest_s = LONGEST_DELAY_S if agree else LONGEST_DELAY_S / 2  # by pace alone, some long delay fits any road
+        if not agree:
+            best = np.where(np.abs(delays) < longest_s + 1e-6, coarse.costs(with_turns), np.inf).argmin()
+        is_minimum = abs(delays[best]) < longest_s - 1e-6  # and not a slope towards another stretch
+        delays = np.r_[0, (delays[best] + DELAY_STEP_S * np.linspace(-0.6, 0.6, 13)) * is_minimum]
         costs = self._match(legs, delays).costs(with_turns)
         return float(delays[costs.argmin()]), float(costs.min()), float(costs[0])
 
