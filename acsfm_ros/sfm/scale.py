@@ -13,7 +13,8 @@ from .map import Map
 from .spans import REACH, SLIP
 
 SETTLED = 0.015
-"""A scale is applied when its standard error is below this, and again when it has changed by more than twice this."""
+"""A scale is applied when its standard error is below this, or twice this if the odometry is verified; and again when
+it has changed by more than twice this."""
 FEWEST_LEGS = 3
 JUDGED, JUDGED_EVERY = 400, 8
 """A running map is judged by so many of its newest keyframes: at each until that is conclusive, then at intervals."""
@@ -105,7 +106,7 @@ class Scale:
             return 1.0
         self._verdicts[map_id] = verdict
         self._is_doubted |= verdict.is_contradicted
-        is_settled = verdict.error < SETTLED and (verdict.is_verified or not self._is_doubted)
+        is_settled = verdict.error < (2 * SETTLED if verdict.is_verified else 0 if self._is_doubted else SETTLED)
         if is_ours and is_refuted:
             self._scaled.remove(map_id)
             metric[rows] = False

@@ -9,6 +9,7 @@ from ...geometry.poses import Trajectory, angle_of, invert
 from ..map import grown
 from .clocks import STEPS_S, clocks_of, delay_words, likely_delays, seems_that, span_words
 from .legs import STOPS, Legs, Match
+from .lever import find_lever
 from .units import unit_fault
 from .verdict import CONCLUSIVE, TOO_SHORT, OdometryVerdict
 
@@ -18,7 +19,7 @@ LONGEST_DELAY_S, DELAY_STEP_S = 2.0, 0.1
 """Stamps that are further off are of another clock."""
 SAMPLED = 16
 BETTER, SLIGHT = 0.65, 0.01
-"""A delay or a lever arm is adopted if it brings the cost down to this share, and by this much more."""
+"""A delay is adopted if it brings the cost down to this share, and by this much more."""
 MOST_MISFIT = {True: 0.2, None: 0.13, False: 0.1}
 """The most that the median leg may be off, by whether the turns agree."""
 DRIFT = 0.025
@@ -36,6 +37,7 @@ class Odometry:
         self.delay_s = 0.0
         self._lever_m = np.zeros(3)
         """The camera's place in the frame whose poses these are."""
+        self._lever_error = 0.0
 
     def __len__(self) -> int:
         return self._count
@@ -61,7 +63,7 @@ class Odometry:
 
     def calibrate(self, legs: Legs) -> None:
         """Find the delay and the lever arm anew. Each is none unless the legs clearly show it."""
-        self.delay_s, self._lever_m = 0.0, np.zeros(3)
+        self.delay_s, self._lever_m, self._lever_error = 0.0, np.zeros(3), 0.0
         if not len(legs) or self._match(sample := _thinned(legs), np.zeros(1)).costs(with_turns=True) < 2 * SLIGHT:
             return
         delay_s, cost, cost_without = self._best_delay(sample)
@@ -70,9 +72,9 @@ class Odometry:
             self.delay_s = delay_s
         match = Match(legs, self.at(legs.times))
         if match.turns_agree() and legs[match.known].independent >= CONCLUSIVE - 1:
-            lever_m = _lever_of(legs[match.known], match.odometry[match.known])
-            if Match(legs, _shifted(match.odometry, lever_m)).costs(False) + SLIGHT / 2 < BETTER * match.costs(False):
-                self._lever_m = lever_m
+            lever_m, error = find_lever(legs[match.known], match.odometry[match.known])
+            if Match(legs, _shifted(match.odometry, lever_m)).costs(False) < match.costs(False) - SLIGHT / 4:
+                self._lever_m, self._lever_error = lever_m, error
 
     def judge(self, legs: Legs, explain: bool = False) -> OdometryVerdict:
         """With `explain`, a refusal names the unit or clock of the stamps under which it would pass."""
@@ -98,14 +100,18 @@ class Odometry:
             return OdometryVerdict(f"{path}, so it seems to be of another recording or stretch", independent)
         follows = known & (match.misfit < 2 * most_misfit)
         spread = max(1.5 * off, misfit / 4) + 1e-3
-        scale = float(np.exp(match.log_scale[known & (offs < 3 * spread)].mean()))
+        kept = known & (offs < 3 * spread)
+        weights = 1 / (match.misfit[kept] ** 2 + misfit**2 / 4 + 1e-6) ** 2  # a slip within a leg spoils its shape too
+        scale = float(np.exp(np.average(match.log_scale[kept], weights=weights)))
         stops = [0, STOPS // 2, -1] if self._timed else [0]
         runs = legs.times[follows][:, stops], match.odometry[follows][:, stops][..., :3, 3]
         if fault := unit_fault(scale * float(np.median(legs.distances)), *runs):
             return OdometryVerdict(fault, np.inf)
         # Noise averages out. A scale that differs between large parts of the path does not.
         uneven = max(off - misfit - DRIFT, 0)
-        if (error := math.hypot(spread / math.sqrt(max(independent, 1)), misfit**2 / 2, uneven)) > LOOSEST:
+        if (
+            error := math.hypot(spread / math.sqrt(max(independent, 1)), misfit**2 / 2, uneven, self._lever_error)
+        ) > LOOSEST:
             return OdometryVerdict(f"the scale that it gives differs by {error:.0%} along the path", 1)
         # A delay is one more freedom to fit by chance, and turns that disagree are a warning.
         if not (agree or (agree is None and not self.delay_s) or independent >= CONCLUSIVE - 1):
@@ -172,22 +178,3 @@ def _shifted(poses: np.ndarray, lever_m: np.ndarray) -> np.ndarray:
     poses = poses.copy()
     poses[..., :3, 3] += poses[..., :3, :3] @ lever_m
     return poses
-
-
-def _lever_of(legs: Legs, odometry: np.ndarray) -> np.ndarray:
-    """Where on the body the camera must sit for the legs' lengths to share one scale, by robust Gauss-Newton."""
-    first, last = [0, 0, 2], [5, 3, 5]
-    steps = (odometry[:, last] - odometry[:, first])[..., :3, :].reshape(-1, 3, 4)
-    ours = np.linalg.norm((legs.poses[:, last] - legs.poses[:, first])[..., :3, 3], axis=2).ravel() + 1e-12
-    lever_m, size_m = np.zeros(3), np.median(np.linalg.norm(steps[..., 3], axis=1)) + 1e-12
-    for _ in range(8):
-        moved = steps @ np.append(lever_m, 1)
-        squares = (moved**2).sum(axis=1) + (0.01 * size_m) ** 2
-        gaps = np.log(squares / ours**2) / 2
-        gaps -= np.median(gaps)
-        slopes = np.column_stack([(moved[:, None] @ steps[..., :3])[:, 0] / squares[:, None], np.ones(len(gaps))])
-        weighted = slopes.T / (1 + (gaps / (2 * np.median(np.abs(gaps)) + 1e-3)) ** 2)
-        prior = np.array([1, 1, 1, 0]) * (0.05 / size_m) ** 2
-        pull = weighted @ gaps + prior * np.append(lever_m, 0)
-        lever_m = lever_m - np.linalg.solve(weighted @ slopes + np.diag(prior), pull)[:3]
-    return lever_m
