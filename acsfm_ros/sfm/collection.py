@@ -41,7 +41,7 @@ class PhotoSfm:
         """By map: its up, and the error of that in degrees."""
         self._floors: dict[str, Verdict] = {}
         self._segments: dict[int, np.ndarray] = {}
-        self._odometry, self._check = Odometry(timed=False), None if poses is None else PoseCheck(poses)
+        self._odometry, self._check = Odometry(timed=False), PoseCheck(poses) if poses else None
         self._driven: dict[str, OdometryVerdict] = {}
         self._base_from_cam: np.ndarray | None = None
         self._corrections = 0

@@ -53,7 +53,7 @@ class IncrementalSfm:
         self._mapper = Mapper(world, self._frames) if poses is None else GivenPoseMapper(world, self._frames, poses)
         self._level = Level(world, state, is_given=poses is not None)
         self._floor = Floor(world, self._level, config.camera_height_m, state)
-        self._scale, self._check = Scale(world, state), None if poses is None else PoseCheck(poses)
+        self._scale, self._check = Scale(world, state), PoseCheck(poses) if poses else None
         self._alignment, self._tracker = Alignment(world, self._level, self._floor, self._scale), Tracker(poses)
 
     @property

@@ -58,12 +58,13 @@ class PoseCheck:
 
     def add_keyframe(self, keyframe: Keyframe) -> None:
         """Of a video."""
-        earlier, self._calibrated = list(self._keyframes), keyframe.camera.calibrated
+        earlier = [each for each in self._keyframes if each.camera_id == keyframe.camera_id]
+        self._calibrated = keyframe.camera.calibrated
         self._keyframes.append(keyframe)
         self._has_met |= self._reading.poses.at(keyframe.time) is not None
         if self._first_s is None:
             self._frame_s, self._first_s = 0.0, keyframe.time
-        elif keyframe.frame > earlier[-1].frame and not self._frame_s:
+        elif earlier and keyframe.frame > earlier[-1].frame and not self._frame_s:
             self._frame_s = (keyframe.time - earlier[-1].time) / (keyframe.frame - earlier[-1].frame)
         for age in range(min(len(earlier), LOOK_BACK), 0, -1):
             shared = keyframe.track_ids[common(earlier[-age].track_ids, keyframe.track_ids)[1]]
