@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from acsfm_ros.geometry.poses import invert
+from acsfm_ros.geometry.poses import BODY_FROM_OPTICAL, invert, pose_from
 from acsfm_ros.io.map_file import MapFile
 from acsfm_ros.io.transforms import stamp_of
 from acsfm_ros.io.tum import read_tum
@@ -46,6 +46,10 @@ def test_a_played_bag_gives_metres_tf_and_a_grid(ros, probe, robot, bag, tmp_pat
     assert robot.errors_m(corrections).max() < 0.05 < drift_m
     assert probe.heard["tf"][0].transforms[0].child_frame_id == "acsfm_camera"  # nothing before the first pose
     assert {link.header.frame_id for message in probe.heard["tf"] for link in message.transforms} == {"map"}
+
+    probe.wait(
+        lambda: "the metre" in probe.diagnostics["incremental_sfm"]["quality"], "for the uncertainty of the scale"
+    )
 
     occupied, inside = robot.grid_shares(robot.last_grid(probe))
     assert occupied >= 0.9 and inside < 0.005
@@ -111,6 +115,18 @@ def test_late_odometry_and_a_new_room_after_darkness_move_neither_the_robot_nor_
     assert robot.grid_shares(grid)[1] < 0.005 and grid.data.count(0) >= 0.9 * before.data.count(0) > 0
     stamped = [*probe.heard["pose"], *probe.heard["depth"], *probe.transforms("acsfm_camera")]
     assert max(map(stamp_of, [*stamped, *probe.heard["path"][-1].poses])) == times[late[-1]]
+
+
+def test_odometry_that_the_images_contradict_is_named_and_ties_no_robot(ros, probe, clip):
+    probe.start("all_nodes", dense=False)
+    probe.listen("tf")
+    probe.send_transform("base_link", "camera_optical", BODY_FROM_OPTICAL)
+    player = ros.Player(probe, clip)
+    player.before_each = lambda i: probe.send_odometry(pose_from(np.eye(3), [0.02 * i, 0, 0]), clip.times[i])
+    player.play(range(150))
+    status = probe.said("incremental_sfm", "the odometry is left out")
+    assert status["level"] == WARN and "far enough" not in status["message"]
+    assert "odometry was left out" in status["quality"] and not probe.transforms("odom")
 
 
 def test_a_source_is_read_whole_and_saved_and_then_localised_in(ros, probe, robot, bag, tmp_path):

@@ -28,3 +28,32 @@ class Quality:
     unposed: tuple[Stretch, ...] = ()
     aids: dict[str, str] = field(default_factory=dict)
     """For each of `poses`, `odometry` and `camera_height` that was given: "used…" or "left out: " and the cause."""
+
+    def line(self, metric: bool) -> str:
+        """In plain words."""
+        phrases = []
+        if self.position is not None and self.orientation_deg is not None:
+            length = f"{_rounded(1000 * self.position)} mm" if metric else f"{_rounded(self.position)} units"
+            phrases.append(f"poses are good to about {length} and {_rounded(self.orientation_deg)}°")
+        for name, value, unit in [
+            ("the focal length", self.focal_percent, "%"),
+            ("the metre", self.scale_percent, "%"),
+            ("up", self.gravity_deg, "°"),
+        ]:
+            if value is not None:
+                phrases.append(f"{name} {'' if phrases else 'is good '}to {_rounded(value)}{unit}")
+        sentences = [", ".join(phrases)] if phrases else []
+        if self.unposed:
+            longest = max(self.unposed, key=lambda stretch: stretch.frames)
+            count = sum(stretch.frames for stretch in self.unposed)
+            sentences.append(
+                f"{count:,} frame(s) have no pose in this map, most from {longest.first_s:.1f} s on ({longest.cause})"
+            )
+        sentences += [
+            f"{aid.replace('_', ' ')} was left out" for aid, fate in self.aids.items() if "left out" in fate[:8]
+        ]
+        return "; ".join(sentences) or "not measured yet"
+
+
+def _rounded(value: float) -> str:
+    return f"{float(f'{value:.2g}'):,.10g}"

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..geometry.poses import Trajectory
 from ..io.map_file import MapFile, MapLocked
 from ..io.recorder import Recorder
-from ..records import Home, Keyframe, MapUpdate, Pose, SparseModel, Tracks, TwoView
+from ..records import Home, Keyframe, MapUpdate, Pose, Quality, SparseModel, Tracks, TwoView
 from ..sfm import IncrementalSfm
 from ..sfm.collection import STATE_PREFIX, PhotoSfm
 from ..workers import Stopwatch
@@ -23,6 +23,8 @@ from .runs import new_epoch
 
 UNSAVED_KEYFRAMES = RECENT_KEYFRAMES // 3
 """A keyframe must be in the file before it leaves the journal's memory."""
+ASSESSED_S = 3.0
+"""The least time between two assessments of the map's quality."""
 
 
 class LiveMapFile(MapFile):
@@ -65,6 +67,9 @@ class Mapping:
         self.next_keyframe = file.next_keyframe()
         self.is_checkpoint_due = False
         self.moved_home_at = -math.inf
+        self.quality = Quality()
+        self._assessed: MapUpdate | None = None
+        self._assessed_at = -math.inf
         self.frames = self.exported_frames = 0
         """Tracked in this run: so far, and when `save` last wrote the files."""
         self.opened_at = time.perf_counter()
@@ -80,6 +85,10 @@ class Mapping:
     @property
     def home(self) -> Home:
         return self.update.home if self.update else Home()
+
+    @property
+    def is_metric(self) -> bool:
+        return self.update.metric if self.photos and self.update else self.home.metric
 
     def track(self, tracks: Tracks) -> Pose:
         pose: Pose = self.sfm.track(tracks)
@@ -107,6 +116,16 @@ class Mapping:
             if update := self.sfm.add_pair(pair):
                 self._announce(update)
 
+    def assess(self) -> None:
+        """Renew `quality`, if the map has changed and that is due."""
+        if (
+            self.home.map_id >= 0
+            and self.update is not self._assessed
+            and time.monotonic() > self._assessed_at + ASSESSED_S
+        ):
+            self.quality = self.sfm.quality(self.home.map_id)
+            self._assessed, self._assessed_at = self.update, time.monotonic()
+
     def home_model(self) -> SparseModel:
         """The map that the published poses are in."""
         model: SparseModel = self.sfm.model() if self.photos else self.sfm.model(self.home.map_id)
@@ -118,6 +137,7 @@ class Mapping:
         update, model = self.sfm.finish(), self.sfm.model()
         self._announce(update)
         if self.photos:
+            self.quality = model.quality
             self.recorder.set_online(model.trajectory)
         self.flush()
         return update, model

@@ -15,6 +15,7 @@ from tf2_msgs.msg import TFMessage
 from ..geometry.poses import invert
 from ..io.transforms import TransformTree, frame_name, pose_numbers
 from ..records import Pose, State
+from ..sfm.aids.verdict import TOO_SHORT, UNSETTLED
 from .correction import Correction, Fix, MapChanges
 from .messages import header_of, pose_message, stamp_ns_of, transform_message
 from .pairing import HISTORY_S, Pairing
@@ -23,6 +24,13 @@ from .settings import Parameters
 
 CORRECTION_PERIOD_NS = 50_000_000
 NO_SCALE = "the scale is unknown, so map→odom, depth and the grid are withheld"
+LEFT_OUT = "left out: "
+
+
+def odometry_fault(aids: dict[str, str]) -> str:
+    """What the images have against the odometry, by `Quality.aids`. Too little motion so far is no fault."""
+    cause = aids.get("odometry", "").partition(LEFT_OUT)[2]
+    return f"the odometry is {LEFT_OUT}{cause}" if cause and not cause.startswith((TOO_SHORT, UNSETTLED)) else ""
 
 
 class Robot:
@@ -74,16 +82,17 @@ class Robot:
     def mount(self) -> np.ndarray | None:
         return self._tf.mount(self._image_frame)
 
-    def withheld(self, metric: bool) -> str:
+    def withheld(self, metric: bool, aids: dict[str, str]) -> str:
         """Why the robot's frames are not tied to the map; empty if they are."""
         if not metric and self._odometry_ns is None and self._settings.camera_height_m:
-            return f"{NO_SCALE} until enough of the floor has been seen"
+            cause = aids.get("camera_height", "").partition(LEFT_OUT)[2]
+            return f"{NO_SCALE} until enough of the floor has been seen" + f" (so far, {cause})" * bool(cause)
         if not metric and self._odometry_ns is None:
             return f"{NO_SCALE}: give odometry or camera_height_m"
         if not metric and self._image_frame and self._odom_from_cam(None) is None:
             return f"{NO_SCALE}: no transform joins {self._base_frame or self._odom_frame} to {self._image_frame}"
         if not metric:
-            return f"{NO_SCALE} until the robot has moved far enough"
+            return NO_SCALE if odometry_fault(aids) else f"{NO_SCALE} until the robot has moved far enough"
         if self._is_taken(root := self._root()):
             return f"another node publishes {self._settings.map_frame}→{root}, so this one does not"
         return ""

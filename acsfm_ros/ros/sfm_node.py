@@ -22,7 +22,7 @@ from .mapping import Mapping
 from .messages import header_of, pose_message
 from .node import ERROR, LATCHED, OK, WARN, StageNode, Status
 from .protocol import INGEST, SCHEDULER, Bulletin, EndOfInput, Exported, Hello, Observation, Progress
-from .robot import Robot
+from .robot import Robot, odometry_fault
 from .saving import Saver
 from .services import Clerk, Reply
 from .sparse_topics import SparseTopics
@@ -64,6 +64,7 @@ class SfmNode(StageNode):
         self._feeds.forget_silent()
         if mapping := self._mapping:
             self._map(mapping, self._draw, mapping)
+            self._map(mapping, mapping.assess)
             self._map(mapping, self._report, mapping)
 
     def close(self) -> None:
@@ -96,12 +97,14 @@ class SfmNode(StageNode):
         warnings += [protocol.OVERLOADED for peer in self._feeds.alive(INGEST) if peer.hello.overloaded]
         if self._mapping and time.monotonic() - self._mapping.moved_home_at < REPORTED_S:
             warnings.append(f"`{self.settings.map_frame}` begins anew: its first map was lost before it had a scale")
+        aids = self._mapping.quality.aids if self._mapping else {}
+        warnings += filter(None, [odometry_fault(aids)])
         if self._paused or self._ended or not (pose := self._pose):
             state = "paused" if self._paused else "the source has ended" if self._ended else "waiting for frames"
         else:
             warnings += self._robot.warnings()
             state = ": ".join(filter(None, [pose.state.name.lower().replace("_", " "), pose.reason]))
-            if pose.state == State.TRACKING and (reason := self._robot.withheld(pose.metric)):
+            if pose.state == State.TRACKING and (reason := self._robot.withheld(pose.metric, aids)):
                 state += f"; {reason}"
         is_lost = state.startswith("lost")
         return ERROR if errors else WARN if warnings or is_lost else OK, "; ".join([*errors, *warnings, state])
@@ -113,6 +116,7 @@ class SfmNode(StageNode):
             "reason": pose.reason if pose else "",
             "metric": bool(pose and pose.metric),
             "map": pose.map_id if pose else -1,
+            "quality": mapping.quality.line(mapping.is_metric) if mapping else "",
             "odometry_lag_s": round(self._robot.lag_s, 2),
             "frames": self._frames,
             "posed": self._poses,

@@ -8,7 +8,7 @@ import numpy as np
 from ..records.quality import Quality
 from .aids.legs import Legs
 from .aids.odometry import Odometry
-from .aids.verdict import TOO_SHORT, OdometryVerdict
+from .aids.verdict import TOO_SHORT, UNSETTLED, OdometryVerdict
 from .map import Map
 from .spans import REACH, SLIP
 
@@ -52,7 +52,7 @@ class Scale:
             return stored.added_to(quality) if stored else quality
         verdict = self._verdict(rows)
         if not verdict.fault and not self._world.keyframes["metric"][rows[0]]:
-            verdict = OdometryVerdict(f"so far it gives the scale only to {verdict.error:.1%}")
+            verdict = OdometryVerdict(f"{UNSETTLED} {verdict.error:.1%}")
         return verdict.added_to(quality)
 
     def review(self, rows: np.ndarray) -> None:

@@ -144,6 +144,10 @@ class IncrementalSfm:
         others = [self._model(rows) for rows in self._maps() if rows[0] != first[0]]
         return replace(self._model(first), others=tuple(others))
 
+    def quality(self, map_id: int) -> Quality:
+        """Of one whole map as it grows."""
+        return self._quality(self._world.rows_of(map_id))
+
     def _model(self, rows: np.ndarray) -> SparseModel:
         world, keyframes = self._world, self._world.keyframes
         sightings = sightings_of(world, rows)
