@@ -16,8 +16,8 @@ SETTLED = 0.015
 """A scale is applied when its standard error is below this, or twice this if the odometry is verified; and again when
 it has changed by more than twice this."""
 FEWEST_LEGS = 3
-JUDGED, JUDGED_EVERY = 400, 8
-"""A running map is judged by so many of its newest keyframes: at each until that is conclusive, then at intervals."""
+JUDGED, JUDGED_EVERY = 400, (8, REACH - 4)
+"""A running map is judged by so many of its newest keyframes: often until that is conclusive, then at intervals."""
 
 
 class Scale:
@@ -67,7 +67,8 @@ class Scale:
         if not len(self._odometry) or not len(own):
             return 1.0
         is_open = not before.is_contradicted and not (before.is_verified and keyframes["metric"][rows[0]])
-        if final or (is_open and len(own) < JUDGED / 4) or self._next_id() >= self._judged_id + JUDGED_EVERY:
+        wait = len(own) // 16 if is_open else np.clip(len(own) // 3, *JUDGED_EVERY)
+        if final or self._next_id() >= self._judged_id + wait:
             factor = self._adopt(rows, self._judge(own, before, final), final)
         else:
             own = own[-REACH:]

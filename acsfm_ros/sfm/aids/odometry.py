@@ -149,7 +149,9 @@ class Odometry:
     def _sample(self, times: np.ndarray) -> np.ndarray:
         readings = self.readings
         usual_s = float(np.median(np.diff(readings.times[-32:]))) if len(readings) > 1 else 0
-        return readings.sample(times, np.clip(3 * usual_s, LONGEST_SILENCE_S, STEPS_S[1]) if self._timed else np.inf)
+        longest_gap_s = min(max(3 * usual_s, LONGEST_SILENCE_S), STEPS_S[1]) if self._timed else np.inf
+        distinct, places = np.unique(times.ravel(), return_inverse=True)  # legs overlap
+        return readings.sample(distinct, longest_gap_s)[places].reshape(*times.shape, 4, 4)
 
     def _best_delay(self, legs: Legs) -> tuple[float, float, float]:
         """The delay, its cost, and the cost of none. Turns count unless they disagree at every delay."""
