@@ -9,7 +9,7 @@ from .estimate import (
     estimate_rotation,
 )
 from .fits import AbsolutePoseFit, Fit, FundamentalFit, MatrixFit, RelativePoseFit
-from .nfa import adaptive_threshold
+from .nfa import adaptive_threshold, log10_binomial_tail
 from .relative import EssentialRun
 
 __all__ = [
@@ -26,4 +26,5 @@ __all__ = [
     "estimate_fundamental",
     "estimate_homography",
     "estimate_rotation",
+    "log10_binomial_tail",
 ]

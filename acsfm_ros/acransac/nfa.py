@@ -58,6 +58,13 @@ def _log_factorials(bits: int) -> np.ndarray:
     return np.concatenate([[0.0], np.cumsum(np.log10(np.arange(1, 2**bits + 1)))])
 
 
+def log10_binomial_tail(hits: int, tries: int, chance: float) -> float:
+    """log10 of the probability of at least so many hits in so many independent tries."""
+    table, k, chance = log_factorials(tries), np.arange(hits, tries + 1), min(max(chance, 1e-12), 1 - 1e-12)
+    terms = table[tries] - table[k] - table[tries - k] + k * math.log10(chance) + (tries - k) * math.log10(1 - chance)
+    return float(terms.max() + np.log10(np.sum(10 ** (terms - terms.max()))))
+
+
 @inline
 def bin_of(error_px2: float) -> int:
     """NaN and infinity fall in the last bin, which is never scored."""

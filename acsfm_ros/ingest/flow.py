@@ -31,6 +31,7 @@ from ..geometry.patches import (
 )
 from ..jit import Bool1, F32x2, F64x1, F64x2, U8x2, helper, kernel
 from ..matching import Descriptors
+from .continuity import confirmed, is_continuous
 from .corners import describe, detect
 from .motion import guess_warp, weigh_seeds
 
@@ -40,6 +41,8 @@ RENEW = 0.8
 """If a smaller share of the corners is found by their birth patches, the rest are tried by their last look."""
 MOST_STRETCH = 1.5
 """A patch that has grown or shrunk by more is cut again."""
+ATTEMPTS, DECOYS = 4, 80
+"""A corner is looked for at most so often. If that leaves doubt, so many are also looked for in the wrong place."""
 FAIR_MATCH, MOST_SLIDE_PX = 0.6, 3.0
 AGAIN = np.array([[0, 0, -1, 0], [0, 0, 0, -1], [1, 0, 2, 0], [0, 1, 0, 2]], float)
 """Takes a move (x, y, x', y') to the same one from where it ended."""
@@ -53,6 +56,9 @@ class Pyramid:
         while len(self.images) < LEVELS:
             self.images.append(cv2.pyrDown(self.images[-1]))
         self.packed = tuple(pack(image) for image in self.images)
+
+    def upside_down(self) -> Levels:
+        return tuple(pack(cv2.flip(image, -1)) for image in self.images)
 
 
 class Flow:
@@ -91,6 +97,7 @@ class Flow:
             self._warps[~found] = upright(before[~found])
             self._patches[~found] = cut(self.pyramid.packed[0], self._warps[~found])
             attempt(moves[found], 1)
+            found &= self._goes_on(pyramid, warps, found)
         _tidy(pyramid.packed[0], self._allowed, warps, self._patches, found)
         self._next_moves = moves[found][::4] @ AGAIN
         self.pyramid, self._warps = pyramid, warps
@@ -99,6 +106,18 @@ class Flow:
 
     def keep(self, which: np.ndarray) -> None:
         self.ids, self._warps, self._patches = self.ids[which], self._warps[which], self._patches[which]
+
+    def _goes_on(self, pyramid: Pyramid, warps: np.ndarray, found: np.ndarray) -> bool:
+        """Whether more corners were found than a search finds by chance: in the next frame turned upside down."""
+        before, stride = self.pyramid.packed, len(found) // DECOYS + 1
+        count = int(confirmed(before[1], pyramid.packed[1], self._warps[found], warps[found]).sum())
+        if count > RENEW * RENEW * len(found):
+            return True
+        old, patches, decoy = self._warps[::stride].copy(), self._patches[::stride].copy(), pyramid.upside_down()
+        new, hit = old.copy(), np.zeros(len(old), bool)
+        _carry(before, decoy, np.empty((0, 4)), 2, old, patches, new, np.empty((len(old), 4)), hit)
+        by_chance = int(confirmed(before[1], decoy[1], old[hit], new[hit]).sum())
+        return is_continuous(count, len(found), by_chance, len(old), ATTEMPTS)
 
     def _seeds_by_matching(self, pyramid: Pyramid) -> np.ndarray:
         """For frames too far apart for flow."""
