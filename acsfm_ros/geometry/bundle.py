@@ -14,7 +14,7 @@ from .lens import CX, CY, FX, FY, K1, K2
 from .rays import RHO, marks_of
 from .residuals import measure
 from .schur import add_spans, apply, eliminate, span_of, whiten
-from .skyline import row_origins, solve
+from .skyline import back_substitute, row_origins, solve
 
 CONVERGED = 1e-4
 """A step that lowers the cost by less than this share is the last."""
@@ -34,6 +34,9 @@ class Adjusted:
     """For each observation."""
     parallax_px: np.ndarray
     """For each point: how far its images would move, root sum of squares, if it went to infinity."""
+    draws: np.ndarray
+    """(d, k + l, 6): errors of the poses, as `step_pose` takes them, and then of the lenses, drawn from their joint
+    covariance for an error of one pixel in each coordinate. What is held has none."""
 
 
 def adjust(
@@ -53,6 +56,7 @@ def adjust(
     free_centres: bool = False,
     depth_prior: np.ndarray | None = None,
     spans: np.ndarray | None = None,
+    draws: int = 0,
 ) -> Adjusted:
     """Adjust the `free` ones of the poses (k, 4, 4), all rays (n, 7), and the free ones of the lenses (l, 13).
 
@@ -61,11 +65,13 @@ def adjust(
     and w. `spans` (m, 4) are known distances between cameras: two poses in increasing order, the length, and the
     weight of its squared error. A free lens has free radial distortion, and a free focal length and centre as asked.
 
-    Damping holds the gauge, so no pose need be fixed. Poses that share points are best given nearby indices.
+    Damping holds the gauge, so no pose need be fixed. Poses that share points are best given nearby indices. The
+    `draws` describe the problem as it stands before the first step.
     """
     poses, rays, lenses = (np.array(a, np.float64, order="C") for a in (world_from_cam, rays, lenses))
     is_free = np.concatenate([free, np.broadcast_to(free_lenses, len(lenses))])
     errors, parallax = np.empty(len(views)), np.empty(len(rays))
+    noise = np.random.default_rng(0).normal(size=(draws, 6 * is_free.sum())) if draws else np.empty((0, 0))
     _adjust(
         poses, rays, lenses,
         np.where(is_free, np.cumsum(is_free) - 1, -1),
@@ -74,9 +80,11 @@ def adjust(
         np.zeros((len(rays), 2)) if depth_prior is None else np.ascontiguousarray(depth_prior, np.float64),
         np.ascontiguousarray(points, np.int32), np.ascontiguousarray(views, np.int32), marks_of(pixels),
         np.zeros((0, 4)) if spans is None else np.ascontiguousarray(spans, np.float64),
-        np.array([free_focals, free_centres]), iterations, errors, parallax,
+        np.array([free_focals, free_centres]), iterations, errors, parallax, noise,
     )  # fmt: skip
-    return Adjusted(poses, rays, lenses, errors, parallax)
+    drawn = np.zeros((draws, len(is_free), 6))
+    drawn[:, is_free] = noise.reshape(draws, is_free.sum(), 6)
+    return Adjusted(poses, rays, lenses, errors, parallax, drawn)
 
 
 @inline
@@ -122,7 +130,7 @@ def _ties(
 def _adjust(
     poses: F64x3, rays: F64x2, lenses: F64x2, blocks: I64x1, lens_of: I64x1, scales: F64x1, prior: F64x2,
     points: I32x1, views: I32x1, pixels: F32x2, spans: F64x2, parts: Bool1,
-    iterations: int, errors: F64x1, parallax: F64x1,
+    iterations: int, errors: F64x1, parallax: F64x1, noise: F64x2,
 ) -> None:  # fmt: skip
     size = 0
     for block in blocks:
@@ -190,5 +198,7 @@ def _adjust(
         eliminate(matrix, origins, ties, tie_blocks, tie_starts)
         if solve(matrix, origins, first, step):
             apply(poses, rays, lenses, blocks, step, ties, tie_blocks, tie_starts, factors)
+            for draw in range(len(noise) if steps == 1 else 0):
+                back_substitute(matrix, origins, first, noise[draw])
         else:
             rays[0, RHO] = np.nan  # counts as a failed step

@@ -62,8 +62,14 @@ def solve(matrix: F64x1, origins: I64x1, first: I64x1, x: F64x1) -> bool:
                     return False
                 matrix[here + column] = rest / matrix[other + column] if column < row else math.sqrt(rest)
             x[row] = (x[row] - _dot(matrix, here + start, x, start, row - start)) / matrix[here + row]
-    for row in range(len(x) - 1, -1, -1):
-        x[row] /= matrix[origins[row] + row]
-        for column in range(6 * first[row // 6], row):
-            x[column] -= matrix[origins[row] + column] * x[row]
+    back_substitute(matrix, origins, first, x)
     return True
+
+
+@helper
+def back_substitute(factor: F64x1, origins: I64x1, first: I64x1, x: F64x1) -> None:
+    """Overwrite x with L^-T x, for the factor L that `solve` leaves."""
+    for row in range(len(x) - 1, -1, -1):
+        x[row] /= factor[origins[row] + row]
+        for column in range(6 * first[row // 6], row):
+            x[column] -= factor[origins[row] + column] * x[row]

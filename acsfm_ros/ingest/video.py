@@ -11,6 +11,7 @@ from ..geometry.camera import Camera
 from ..records import Frame, Keyframe, Tracks
 from .corners import describe, detect
 from .flow import Flow, Pyramid
+from .movers import Movers
 from .shutter import Shutter
 
 KEPT_SHARE = 0.75
@@ -43,14 +44,16 @@ class FrameIngest:
             self._start(given, frame)
         else:
             before = self._flow.follow(Pyramid(self._reduced(frame.grey)))
-            self._shutter.follow(before, self._flow.pixels)
+            still = ~self._movers.holds(self._flow.ids)
+            self._shutter.follow(before[still], self._flow.pixels[still])
             self._drop_stuck()
-        keyframe = self._make_keyframe(frame, given) if self._is_keyframe_due() else None
-        pixels = self._shutter.straighten(self._flow.pixels).astype(np.float32)
-        shown = len(pixels) if self._last else 0
-        tracks = Tracks(
-            self._frame, frame.time, self._flow.ids[:shown], pixels[:shown], keyframe.id if keyframe else -1
-        )
+        ids, pixels = self._scene()
+        keyframe = None
+        if self._is_keyframe_due(ids, pixels):
+            keyframe = self._make_keyframe(frame, given)
+            ids, pixels = (keyframe.track_ids, keyframe.pixels) if keyframe else self._scene()
+        shown = len(ids) if self._last else 0
+        tracks = Tracks(self._frame, frame.time, ids[:shown], np.float32(pixels[:shown]), keyframe.id if keyframe else -1)
         self._frame += 1
         return tracks, keyframe
 
@@ -67,7 +70,12 @@ class FrameIngest:
             kept = cv2.resize(np.float32(self._mask > 0), self._allowed.shape[::-1], interpolation=cv2.INTER_AREA)
             self._allowed = cv2.erode((kept > 0.999).astype(np.uint8), np.ones((9, 9), np.uint8))
         self._flow, self._stuck = Flow(pyramid, self._allowed), np.zeros_like(self._allowed)
-        self._shutter = Shutter(size)
+        self._shutter, self._movers = Shutter(size), Movers(self._camera)
+
+    def _scene(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ids and pixels of the tracks that are not on a mover."""
+        still = ~self._movers.holds(self._flow.ids)
+        return self._flow.ids[still], self._shutter.straighten(self._flow.pixels[still])
 
     def _reduced(self, image: np.ndarray) -> np.ndarray:
         if image.shape[1::-1] == self._camera.size:
@@ -79,21 +87,21 @@ class FrameIngest:
         if self._last is None or not len(self._flow.ids):
             return
         pixels = self._flow.pixels
-        moved_px = np.hypot(*(pixels - self._last_pixels[np.searchsorted(self._last.track_ids, self._flow.ids)]).T)
+        moved_px = np.hypot(*(pixels - self._last_pixels[np.searchsorted(self._last_ids, self._flow.ids)]).T)
         stuck = moved_px < STUCK_PX
         if stuck.any() and np.count_nonzero(moved_px > 10 * STUCK_PX) > len(pixels) / 2:
             for x, y in pixels[stuck] / 2:
                 cv2.circle(self._stuck, (round(x), round(y)), STUCK_RADIUS_PX // 2, STUCK_KEYFRAMES, cv2.FILLED)
             self._flow.keep(self._stuck[pixels[:, 1].astype(int) // 2, pixels[:, 0].astype(int) // 2] == 0)
 
-    def _is_keyframe_due(self) -> bool:
+    def _is_keyframe_due(self, ids: np.ndarray, pixels: np.ndarray) -> bool:
         last, flow = self._last, self._flow
-        if last is None or len(flow.ids) < FEWEST_CORNERS:
+        if last is None or len(ids) < FEWEST_CORNERS:
             return True
-        kept, pixels = np.searchsorted(last.track_ids, flow.ids), self._shutter.straighten(flow.pixels)
+        kept = np.searchsorted(last.track_ids, ids)
         age = self._frame - last.frame
         urgency = max(
-            (1 - len(flow.ids) / len(last.track_ids)) / (1 - KEPT_SHARE),
+            (1 - len(ids) / len(last.track_ids)) / (1 - KEPT_SHARE),
             _parallax_rad(self._last_bearings[kept], self._camera.bearings(pixels)) / PARALLAX_RAD * min(age / 2, 1),
             np.abs((pixels - last.pixels[kept]).mean(axis=0)).sum() / (TURN_SHARE * self._camera.width),
             age / LONGEST_GAP,
@@ -107,10 +115,13 @@ class FrameIngest:
         spacing_px = 0.5 * math.sqrt(self._camera.width * self._camera.height / most)
         self._stuck -= self._stuck > 0
         allowed = self._allowed * (self._stuck == 0)
-        corners = detect(flow.pyramid.images[1], flow.pixels, most - len(flow.ids), spacing_px, allowed)
-        if len(flow.ids) + len(corners) < FEWEST_CORNERS:
+        flow.keep(self._movers.review(flow.ids, self._shutter.straighten(flow.pixels), allowed))
+        count = np.count_nonzero(~self._movers.holds(flow.ids))
+        corners = detect(flow.pyramid.images[1], flow.pixels, most - count, spacing_px, allowed)
+        if count + len(corners) < FEWEST_CORNERS:
+            self._last = None
             return None
-        self._fresh_starts = self._fresh_starts + 1 if len(flow.ids) < FEWEST_CORNERS else 0
+        self._fresh_starts = self._fresh_starts + 1 if count < FEWEST_CORNERS else 0
         flow.add(max(self._keyframe << 20, flow.ids.max(initial=-1) + 1) + np.arange(len(corners)), corners)
         if self._fresh_starts > 2:  # the noise of a covered lens has corners too: wait until some can be followed
             self._last = None
@@ -118,11 +129,14 @@ class FrameIngest:
             return None
         pixels = self._shutter.straighten(flow.pixels)
         flow.keep(inside := ((pixels > 1) & (pixels < np.subtract(self._camera.size, 2))).all(axis=1))
-        self._last_pixels, self._last_bearings = flow.pixels, self._camera.bearings(pixels[inside])
+        self._movers.remember(flow.ids, pixels[inside])
+        still = ~self._movers.holds(flow.ids)
+        pixels = pixels[inside][still]
+        self._last_ids, self._last_pixels, self._last_bearings = flow.ids, flow.pixels, self._camera.bearings(pixels)
         self._last = Keyframe(
             self._keyframe, self._frame, frame.time, self._camera_id, self._camera, given.size,
-            self._shutter.straighten_image(self._reduced(frame.colour())), pixels[inside].astype(np.float32),
-            describe(flow.pyramid.packed[1], flow.pixels, True), flow.ids, name=frame.name,
+            self._shutter.straighten_image(self._reduced(frame.colour())), pixels.astype(np.float32),
+            describe(flow.pyramid.packed[1], flow.pixels[still], True), flow.ids[still], name=frame.name,
         )  # fmt: skip
         self._keyframe += 1
         return self._last

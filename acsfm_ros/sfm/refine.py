@@ -45,6 +45,7 @@ class Problem:
         free_focals: bool = True,
         strictness: float = 1,
         start: tuple[np.ndarray, np.ndarray] | None = None,
+        draws: int = 0,
     ) -> Adjusted:
         """`start` is other poses and rays than the map's to begin from."""
         world, seen, ids = self.world, self.seen, sorted(self.world.cameras)
@@ -57,7 +58,7 @@ class Problem:
             lens_of_view=np.searchsorted(ids, world.keyframes["camera"]),
             free_lenses=np.array([key in lenses for key in ids]), free_focals=free_focals,
             depth_prior=np.column_stack([prior_rho, (DEPTH_PRIOR_PX / prior_rho) ** 2]),
-            spans=np.vstack([weighted_spans(world, np.flatnonzero(self.free)), self._gauge()]),
+            spans=np.vstack([weighted_spans(world, np.flatnonzero(self.free)), self._gauge()]), draws=draws,
         )  # fmt: skip
 
     def _gauge(self) -> np.ndarray:

@@ -1,0 +1,181 @@
+"""Things that move through the view, which must not be taken for the scene.
+
+A mover can hold most of the corners, and one camera motion can fit it and half the scene fairly well, so counting
+inliers does not find it. But it is an island: corners that move as one, amid others that move otherwise and spread
+wider. Those others are the scene. Their motion is fitted without the island, which is then tested against it.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ..acransac import Outcome, estimate_essential, estimate_homography
+from ..geometry.camera import Camera
+
+BASELINE = 3
+"""Motion is measured over up to so many keyframes."""
+FEWEST_ON_ISLAND, FEWEST_IN_SCENE = 15, 30
+LARGEST_SHARE = 0.5
+"""Of the image. What covers more is the scene."""
+CELLS, COARSE_CELLS = 32, 10
+"""Along the image's diagonal: in the grid that outlines an island, and in the one that counts the area of corners."""
+MISFIT, FINEST_PX = 4.0, 0.2
+"""Corners do not share a motion if they miss it by so many times the scene's own median error, taken as at least this."""
+MODEL_ERROR = 0.1
+"""A still thing may miss the scene's motion by this share of the flow, through a wrong lens or a rolling shutter."""
+PROBATION, SUSPICION = 6, 2
+"""A mover returns to the scene once it has fitted at so many keyframes in a row, and sooner if it never failed to."""
+SENTINELS, MARGIN_PX = 60, 12
+"""So many of a mover's corners are still followed, to know where it is. No others are kept this near to their hull."""
+ITERATIONS = 60
+
+
+@dataclass
+class Mover:
+    ids: np.ndarray
+    keyframes_left: int = SUSPICION
+
+
+class Movers:
+    def __init__(self, camera: Camera) -> None:
+        self._camera = camera
+        self._keyframes: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=BASELINE)
+        self._movers: list[Mover] = []
+
+    def holds(self, ids: np.ndarray) -> np.ndarray:
+        """Which of these tracks are on a mover."""
+        return np.isin(ids, np.concatenate([m.ids for m in self._movers])) if self._movers else np.zeros(len(ids), bool)
+
+    def remember(self, ids: np.ndarray, pixels: np.ndarray) -> None:
+        """A keyframe's tracks."""
+        self._keyframes.append((ids, pixels))
+
+    def review(self, ids: np.ndarray, pixels: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        """Find and release movers, and clear them out of the half-size mask `allowed`. Gives which tracks to keep."""
+        if self._keyframes:
+            self._judge(ids, pixels)
+        if not self._movers:
+            return np.ones(len(ids), bool)
+        covered = np.zeros_like(allowed)
+        for mover in self._movers:
+            outline = cv2.convexHull((pixels[np.isin(ids, mover.ids)] / 2).astype(np.int32))
+            cv2.fillConvexPoly(covered, outline, 1)
+            cv2.polylines(covered, [outline], True, 1, MARGIN_PX)
+        allowed[covered > 0] = 0
+        columns, rows = np.clip(pixels / 2, 0, np.subtract(covered.shape[::-1], 1)).astype(int).T
+        return self.holds(ids) | (covered[rows, columns] == 0)
+
+    def _judge(self, ids: np.ndarray, pixels: np.ndarray) -> None:
+        if self._movers:
+            self._grow(*_moves(*self._keyframes[-1], ids, pixels))
+        for keyframe in self._keyframes:  # the oldest that shares enough, else the newest
+            shared, moves = _moves(*keyframe, ids, pixels)
+            if len(shared) > len(ids) / 2:
+                break
+        scene = ~self.holds(shared)
+        self._movers = [mover for mover in self._movers if self._stays(mover, shared, moves, scene)]
+        unclaimed = scene = ~self.holds(shared)
+        for _ in range(2):  # the first motion may be that of a wall
+            if (group := self._commonest(moves, unclaimed, unclaimed)) is None:
+                return
+            unclaimed, island, rest = unclaimed & ~group, self._island(moves[:, 2:], group, scene), scene & ~group
+            if self._is_surrounded(moves[:, 2:], island, rest) and self._misfits(moves, island, rest):
+                self._movers.append(Mover(shared[island]))
+                return self._grow(*_moves(*self._keyframes[-1], ids, pixels))
+
+    def _grow(self, ids: np.ndarray, moves: np.ndarray) -> None:
+        """Give each mover the corners that go with it now: new ones on it, and no longer those that it has shed."""
+        free = np.ones(len(ids), bool)
+        for mover in self._movers:
+            own = np.isin(ids, mover.ids) & free
+            if (group := self._commonest(moves, own, free)) is None:
+                mover.ids = ids[:0]
+                continue
+            others = free & ~group
+            if np.count_nonzero(group & ~own) > np.count_nonzero(others):  # just now it moves as the scene does
+                group &= own
+            island = group & own | self._island(moves[:, 2:], group, others)
+            mover.ids, free = ids[island][_sentinels(moves[island, 2:])], free & ~island
+        self._movers = [mover for mover in self._movers if len(mover.ids)]
+
+    def _stays(self, mover: Mover, ids: np.ndarray, moves: np.ndarray, scene: np.ndarray) -> bool:
+        own = np.isin(ids, mover.ids)
+        if own.sum() < FEWEST_ON_ISLAND or scene.sum() < FEWEST_IN_SCENE:
+            mover.keyframes_left -= 1
+        elif _area(moves[own, 2:]) > LARGEST_SHARE * self._camera.width * self._camera.height:
+            return False
+        else:
+            is_proven = self._misfits(moves, own, scene) and not self._fit_together(moves, own, scene)
+            mover.keyframes_left = PROBATION if is_proven else mover.keyframes_left - 1
+        return mover.keyframes_left > 0
+
+    def _commonest(self, moves: np.ndarray, fitted: np.ndarray, among: np.ndarray) -> np.ndarray | None:
+        """Which moves `among` these share the most meaningful homography of the `fitted` ones."""
+        if fitted.sum() < FEWEST_ON_ISLAND // 2:
+            return None
+        fit = estimate_homography(moves[fitted, :2], moves[fitted, 2:], self._camera.size, max_iterations=ITERATIONS)
+        if fit is None:
+            return None
+        errors_px = np.hypot(*(cv2.perspectiveTransform(moves[None, :, :2], fit.matrix)[0] - moves[:, 2:]).T)
+        return among & (errors_px < max(fit.threshold_px, MISFIT * FINEST_PX))
+
+    def _cells(self, pixels: np.ndarray, count: int) -> np.ndarray:
+        return np.clip(pixels * (count / np.hypot(*self._camera.size)), 0, count - 1).astype(int) @ [1, count]
+
+    def _island(self, pixels: np.ndarray, group: np.ndarray, scene: np.ndarray) -> np.ndarray:
+        """Those of the group in the largest connected region where it outnumbers the rest of the scene."""
+        cells = self._cells(pixels, CELLS)
+        votes = np.bincount(cells, np.where(group, 1, -2.0 * scene), CELLS * CELLS).reshape(CELLS, CELLS)
+        labels = cv2.connectedComponents(np.uint8(cv2.GaussianBlur(votes, (5, 5), 1) > 0))[1].ravel()[cells] * group
+        return labels == np.bincount(labels, minlength=2)[1:].argmax() + 1
+
+    def _is_surrounded(self, pixels: np.ndarray, island: np.ndarray, rest: np.ndarray) -> bool:
+        if island.sum() < FEWEST_ON_ISLAND or rest.sum() < FEWEST_IN_SCENE:
+            return False
+        cells = self._cells(pixels, COARSE_CELLS)
+        is_smaller = len(np.unique(cells[island])) < len(np.unique(cells[rest]))
+        most = min(_area(pixels[rest]), LARGEST_SHARE * self._camera.width * self._camera.height)
+        return is_smaller and _area(pixels[island]) < most
+
+    def _misfits(self, moves: np.ndarray, island: np.ndarray, scene: np.ndarray) -> bool:
+        """Whether the scene has one motion, and that leaves the island unexplained."""
+        errors_px, flow_px = self._errors(moves, scene), np.median(np.hypot(*(moves[scene, 2:] - moves[scene, :2]).T))
+        noise_px = max(np.median(errors_px[scene]), FINEST_PX)
+        return bool(np.median(errors_px[island]) > max(2 * MISFIT * noise_px, MODEL_ERROR * flow_px))
+
+    def _fit_together(self, moves: np.ndarray, island: np.ndarray, scene: np.ndarray) -> bool:
+        """Whether one motion explains both nearly as well as the scene's own explains it. A scene with little
+        parallax allows many."""
+        apart, together = self._errors(moves, scene), self._errors(moves, scene | island)
+        worst_px = max(np.median(together[part]) for part in (island, scene))
+        return bool(worst_px < MISFIT / 2 * max(np.median(apart[scene]), FINEST_PX))
+
+    def _errors(self, moves: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+        """How far each move is from what a still point could do, under the camera motion that some of them give."""
+        camera = self._camera
+        fit = estimate_essential(moves[fitted, :2], moves[fitted, 2:], camera, max_iterations=ITERATIONS)
+        if fit is None:
+            return np.full(len(moves), np.inf)
+        turned, after = camera.bearings(moves[:, :2]) @ fit.second_from_first[:3, :3].T, camera.bearings(moves[:, 2:])
+        if fit.outcome == Outcome.ROTATION_ONLY:
+            return camera.focal_px * np.linalg.norm(after - turned, axis=1)
+        normals = np.cross(fit.second_from_first[:3, 3], turned)
+        return camera.focal_px * np.abs((normals * after).sum(axis=1)) / (np.linalg.norm(normals, axis=1) + 1e-12)
+
+
+def _sentinels(pixels: np.ndarray) -> np.ndarray:
+    """The corners of their hull, and some within."""
+    hull = cv2.convexHull(np.float32(pixels), returnPoints=False)[:, 0]
+    return np.union1d(hull, np.arange(len(pixels))[:: len(pixels) // SENTINELS + 1])
+
+
+def _moves(old_ids: np.ndarray, old_pixels: np.ndarray, ids: np.ndarray, pixels: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The tracks in both sets, and their moves (x, y, x', y')."""
+    shared, old, new = np.intersect1d(old_ids, ids, assume_unique=True, return_indices=True)
+    return shared, np.hstack([old_pixels[old], pixels[new]])
+
+
+def _area(pixels: np.ndarray) -> float:
+    return cv2.contourArea(cv2.convexHull(np.float32(pixels)))
