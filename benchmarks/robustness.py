@@ -35,7 +35,7 @@ def maps_of(clip, config=Config(dense=False), map_path=None):  # noqa: B008
             result = reconstructor.run(clip.frames())
         except NoReconstruction:
             return []
-    return [each.sparse for each in (result, *getattr(result, "others", ()))]
+    return [model for model in (result.sparse, *result.sparse.others) if len(model.trajectory)]
 
 
 def frames_of(model, clip):

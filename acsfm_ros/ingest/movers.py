@@ -43,6 +43,8 @@ class Movers:
         self._camera = camera
         self._keyframes: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=BASELINE)
         self._movers: list[Mover] = []
+        self.found = np.empty(0, np.int64)
+        """All tracks that the last review put on a mover, not only those that are still followed."""
 
     def holds(self, ids: np.ndarray) -> np.ndarray:
         """Which of these tracks are on a mover."""
@@ -54,6 +56,7 @@ class Movers:
 
     def review(self, ids: np.ndarray, pixels: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         """Find and release movers, and clear them out of the half-size mask `allowed`. Gives which tracks to keep."""
+        self.found = self.found[:0]
         if self._keyframes:
             self._judge(ids, pixels)
         if not self._movers:
@@ -98,6 +101,7 @@ class Movers:
                 group &= own
             island = group & own | self._island(moves[:, 2:], group, others)
             mover.ids, free = ids[island][_sentinels(moves[island, 2:])], free & ~island
+            self.found = np.union1d(self.found, ids[island])
         self._movers = [mover for mover in self._movers if len(mover.ids)]
 
     def _stays(self, mover: Mover, ids: np.ndarray, moves: np.ndarray, scene: np.ndarray) -> bool:

@@ -136,7 +136,8 @@ class FrameIngest:
         self._last = Keyframe(
             self._keyframe, self._frame, frame.time, self._camera_id, self._camera, given.size,
             self._shutter.straighten_image(self._reduced(frame.colour())), pixels.astype(np.float32),
-            describe(flow.pyramid.packed[1], flow.pixels[still], True), flow.ids[still], name=frame.name,
+            describe(flow.pyramid.packed[1], flow.pixels[still], True), flow.ids[still],
+            name=frame.name, moving_ids=self._movers.found,
         )  # fmt: skip
         self._keyframe += 1
         return self._last

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
@@ -77,3 +77,5 @@ class Keyframe:
     """(n,) int64: the track that each feature belongs to. A photo's features have none: -1."""
     is_photo: bool = False
     name: str = ""
+    moving_ids: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """Tracks of earlier keyframes that have now turned out to lie on something that moves."""

@@ -12,7 +12,8 @@ from ..records import Outcome, TwoView
 from .locate import locate
 from .map import Map
 from .pose_graph import spread, way_between
-from .refind import overlapping, refind, search
+from .recognition import looks_the_same
+from .refind import refind
 from .refine import refine
 from .reports import ties_of
 from .revisits import FEWEST_MATCHES, revisit
@@ -38,7 +39,7 @@ class Tie:
     """Pairs of points that are the same."""
 
 
-def find_tie(world: Map, pair: TwoView, images: dict[int, Packed]) -> Tie | None:
+def find_tie(world: Map, pair: TwoView, image: Packed) -> Tie | None:
     held, moved = world.row_of(pair.first), world.row_of(pair.second)
     if held is None or moved is None or moved < world.frozen or pair.outcome == Outcome.NONE_YET:
         return None
@@ -50,7 +51,7 @@ def find_tie(world: Map, pair: TwoView, images: dict[int, Packed]) -> Tie | None
     start = world.poses[held].copy()
     start[:3, :3] = start[:3, :3] @ pair.second_from_first[:3, :3].T
     theirs, slots = world.seen[held, matches[:, 0]], matches[:, 1]
-    return _tie(world, held, moved, start, theirs, slots, world.pixels[moved, slots], images.get(pair.second))
+    return _tie(world, held, moved, start, theirs, slots, world.pixels[moved, slots], image)
 
 
 def find_revisit(world: Map, row: int, image: Packed) -> Tie | None:
@@ -63,7 +64,7 @@ def find_revisit(world: Map, row: int, image: Packed) -> Tie | None:
 
 def _tie(
     world: Map, held: int, moved: int, start: np.ndarray,
-    theirs: np.ndarray, slots: np.ndarray, marks: np.ndarray, image: Packed | None,
+    theirs: np.ndarray, slots: np.ndarray, marks: np.ndarray, image: Packed,
 ) -> Tie | None:  # fmt: skip
     """From the held keyframe's points, which the moved one seems to see in these slots, at these marks."""
     same_map = world.keyframes["map"][held] == world.keyframes["map"][moved]
@@ -88,7 +89,7 @@ def _tie(
     tie = Tie(held, moved, pose, correction, theirs[same & (theirs != ours)], ours[same & (theirs != ours)])
     if is_slight(world, tie) and same_map:
         return tie
-    if image is not None and not _looks_the_same(world, tie, image):
+    if not looks_the_same(world, held, moved, pose, image, theirs):
         return None
     return tie if not same_map or _could_be_drift(world, tie) else None
 
@@ -98,7 +99,7 @@ def is_slight(world: Map, tie: Tie) -> bool:
     return max(shift, angle, scale / 10) < SLIGHT
 
 
-def close_loop(world: Map, tie: Tie, image: Packed | None) -> np.ndarray:
+def close_loop(world: Map, tie: Tie, image: Packed) -> np.ndarray:
     """Gives the rows that were adjusted."""
     rows = world.rows_of(world.keyframes["map"][tie.held])
     slight = is_slight(world, tie)
@@ -110,7 +111,7 @@ def close_loop(world: Map, tie: Tie, image: Packed | None) -> np.ndarray:
     return rows
 
 
-def merge_maps(world: Map, tie: Tie, image: Packed | None) -> np.ndarray:
+def merge_maps(world: Map, tie: Tie, image: Packed) -> np.ndarray:
     """Bring the lesser map into the world of the better one. Gives the rows that were adjusted."""
     keyframes = world.keyframes
     sides = [(world.rows_of(keyframes["map"][row]), row) for row in (tie.held, tie.moved)]
@@ -130,10 +131,9 @@ def merge_maps(world: Map, tie: Tie, image: Packed | None) -> np.ndarray:
     return world.rows_of(keyframes["map"][keeper])
 
 
-def _weld(world: Map, tie: Tie, image: Packed | None) -> None:
+def _weld(world: Map, tie: Tie, image: Packed) -> None:
     world.merge(tie.kept, tie.dropped)
-    if image is not None:
-        refind(world, tie.moved, image)
+    refind(world, tie.moved, image)
 
 
 def _size(world: Map, tie: Tie) -> tuple[float, float, float]:
@@ -141,15 +141,6 @@ def _size(world: Map, tie: Tie) -> tuple[float, float, float]:
     gap = invert(world.poses[tie.moved]) @ tie.world_from_cam
     shift = np.linalg.norm(gap[:3, 3]) / world.keyframes["distance"][[tie.held, tie.moved]].max()
     return float(shift), float(angle_of(gap)), abs(math.log(scale_of(tie.correction)))
-
-
-def _looks_the_same(world: Map, tie: Tie, image: Packed) -> bool:
-    """Whether the old points turn up in most parts of the image where they should, not only on one poster."""
-    points = world.points_of(np.append(overlapping(world, tie.held)[:2], tie.held))
-    _, pixels, found = search(world, tie.moved, tie.world_from_cam, image, points, 600)
-    cells = np.clip(pixels / world.camera_of(tie.moved).size * 5, 0, 4).astype(int) @ [1, 5]
-    tried, hit = np.bincount(cells, minlength=25), np.bincount(cells[found], minlength=25)
-    return bool(np.count_nonzero((hit > 0.15 * tried)[tried >= 4]) >= 0.55 * np.count_nonzero(tried >= 4))
 
 
 def _could_be_drift(world: Map, tie: Tie) -> bool:

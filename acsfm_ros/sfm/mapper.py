@@ -16,7 +16,7 @@ from .map import Map
 from .refind import is_anchored, refind
 from .refine import PATIENCE, calibrate, measure_distance, refine
 from .reversal import try_reversed
-from .start import FEWEST_SHARED, ON_TRIAL, poses_from_pair, settle, try_to_start
+from .start import FEWEST_SHARED, ON_TRIAL, forget_depths, poses_from_pair, settle, try_to_start
 from .tracker import common
 
 WINDOW, REVISITED = 6, 6
@@ -29,6 +29,10 @@ RETRIED, RETRIED_EVERY = 12, 3
 REVERSED_AT = (14, 26)
 """A map is tested against its reversal after so many keyframes."""
 CALIBRATING = 120
+REMEMBERED = 48
+"""So many of the newest keyframes' images are kept, to verify the pairs that are answered late."""
+YOUNG = 20
+"""Up to so many keyframes, a map is built again if part of it turns out to have moved."""
 TWIN_SHIFT, TWIN_ANGLE_RAD = 0.02, 0.1
 """A keyframe this near to an older one, as a share of the scene's distance and in angle, adds nothing."""
 
@@ -36,16 +40,57 @@ TWIN_SHIFT, TWIN_ANGLE_RAD = 0.02, 0.1
 class Mapper:
     def __init__(self, world: Map, frames: Frames) -> None:
         self.world, self.frames = world, frames
-        self.images: dict[int, Packed] = {}
-        """Of the newest few keyframes."""
+        self._keyframes: dict[int, Keyframe] = {}
+        self._newest_image: tuple[int, Packed] | None = None
+        self._moving = np.empty(0, np.int64)
+        """While a map is young, the tracks that must get no points."""
         self._calibrated_at = 0
+
+    def image_of(self, keyframe: int) -> Packed | None:
+        if self._newest_image and self._newest_image[0] == keyframe:
+            return self._newest_image[1]
+        return _packed(self._keyframes[keyframe]) if keyframe in self._keyframes else None
 
     def add(self, keyframe: Keyframe) -> np.ndarray:
         """Gives the rows that were adjusted."""
-        world = self.world
-        if keyframe.camera_id not in world.cameras:
+        if keyframe.camera_id not in self.world.cameras:
             self._add_camera(keyframe.camera_id, keyframe.camera)
-        image = pack(smooth(cv2.cvtColor(keyframe.image, cv2.COLOR_BGR2GRAY)))
+        rebuilt = self._disown(keyframe.moving_ids) if len(keyframe.moving_ids) and self.world.count else None
+        self._keyframes[keyframe.id] = keyframe
+        if len(self._keyframes) > REMEMBERED:
+            del self._keyframes[next(iter(self._keyframes))]
+        rows = self._grow(keyframe)
+        return np.union1d(rebuilt, rows) if rebuilt is not None and len(rows) else rows
+
+    def _disown(self, moving: np.ndarray) -> np.ndarray | None:
+        """Take the points of these tracks out of the map. Gives its rows if it was built again without them."""
+        world = self.world
+        rows = world.rows_of(world.keyframes["map"][-1])
+        ids, track_ids = world.keyframes["id"], self.frames.track_ids
+        recent = [row for row in rows[-YOUNG:] if ids[row] in track_ids]
+        points = [world.seen[row, common(track_ids[ids[row]], moving)[0]] for row in recent]
+        points = np.setdiff1d(np.concatenate([[-1], *points]), -1)
+        has_misled = np.count_nonzero(world.is_measured(points)) >= FEWEST_INLIERS
+        seen = world.observations(points)
+        world.observe(seen.rows[own := seen.rows >= world.frozen], seen.slots[own], -1)
+        is_young = len(recent) == len(rows) == world.count - rows[0] and all(ids[row] in self._keyframes for row in rows)
+        self._moving = np.union1d(self._moving, moving) if is_young else moving[:0]
+        if not is_young or not has_misled or world.keyframes["metric"][-1]:
+            return None
+        later = [self._keyframes[keyframe] for keyframe in ids[rows[1:]]]
+        for row in rows[:0:-1]:
+            world.remove_keyframe(row)
+        world.keyframes["started"][-1], world.keyframes["threshold_px"][-1] = False, 0
+        forget_depths(world, rows[:1])
+        for keyframe in later:
+            self._grow(keyframe, np.isin(keyframe.track_ids, self._moving))
+        if world.keyframes["started"][-1]:
+            settle(world, self.frames, rows)
+        return rows
+
+    def _grow(self, keyframe: Keyframe, ignored: np.ndarray | bool = False) -> np.ndarray:
+        world, image = self.world, _packed(keyframe)
+        self._newest_image = keyframe.id, image
         row = world.add_keyframe(mark(image, keyframe.pixels))
         before = (
             self.frames.track_ids.get(world.keyframes["id"][row], keyframe.track_ids[:0])
@@ -55,11 +100,10 @@ class Mapper:
         for name, value in (("id", keyframe.id), ("time", keyframe.time), ("camera", keyframe.camera_id)):
             world.keyframes[name][row] = value
         self.frames.track_ids[keyframe.id] = keyframe.track_ids
-        self.images = {key: self.images[key] for key in list(self.images)[-WINDOW:]} | {keyframe.id: image}
         theirs, slots = common(before, keyframe.track_ids)
         world.observe(row, slots, world.seen[row - 1, theirs])
         self._place(row)
-        self._give_birth(row, keyframe, image)
+        self._give_birth(row, keyframe, image, ignored)
         return self._adjust(row, image)
 
     def _add_camera(self, key: int, camera: Camera) -> None:
@@ -104,10 +148,10 @@ class Mapper:
             world.points["ray"][points[new], RHO] = located.rho[new]
         world.observe(row, slots[~inliers], -1)
 
-    def _give_birth(self, row: int, keyframe: Keyframe, image: Packed) -> None:
+    def _give_birth(self, row: int, keyframe: Keyframe, image: Packed, ignored: np.ndarray | bool) -> None:
         """Every feature without a point gets one, at the keyframe's median distance until parallax says more."""
         world, pose = self.world, self.world.poses[row]
-        slots = np.flatnonzero(world.seen[row, : len(keyframe.pixels)] < 0)
+        slots = np.flatnonzero((world.seen[row, : len(keyframe.pixels)] < 0) > ignored)
         pixels, points = keyframe.pixels[slots], world.free_points(len(slots))
         around = (pixels[:, None] + [[0, 0], [1, 0], [0, 1]]).reshape(-1, 2)
         directions = (world.camera_of(row).bearings(around) @ pose[:3, :3].T).reshape(-1, 3, 3)
@@ -178,6 +222,10 @@ class Mapper:
         self.frames.hand_over(world, row, heir)
         world.remove_keyframe(row)
         return [keyframe]
+
+
+def _packed(keyframe: Keyframe) -> Packed:
+    return pack(smooth(cv2.cvtColor(keyframe.image, cv2.COLOR_BGR2GRAY)))
 
 
 def _twins(world: Map, row: int, others: np.ndarray) -> np.ndarray:

@@ -41,14 +41,11 @@ def predict(world: Map, row: int, pose: np.ndarray, points: np.ndarray, most: in
     return points[chosen], warps
 
 
-def search(
-    world: Map, row: int, pose: np.ndarray, image: Packed, points: np.ndarray, most: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Look for the points that `predict` picks. Gives those tried, where, and if found."""
-    points, warps = predict(world, row, pose, points, most)
-    expected = warps[:, :2].copy()
-    scores = find(image, world.patches[points], warps)
-    return points, warps[:, :2], (scores > SAME_PATCH) & (np.hypot(*(warps[:, :2] - expected).T) < REACH_PX)
+def search(image: Packed, patches: np.ndarray, warps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Look for patches at their predicted warps. Gives where each ended, and if it was found there."""
+    aligned = warps.copy()
+    scores = find(image, patches, aligned)
+    return aligned[:, :2], (scores > SAME_PATCH) & (np.hypot(*(aligned - warps)[:, :2].T) < REACH_PX)
 
 
 def refind(world: Map, row: int, image: Packed) -> None:
@@ -58,7 +55,8 @@ def refind(world: Map, row: int, image: Packed) -> None:
     points = np.setdiff1d(world.points_of(near), world.points_of(row), assume_unique=True)
     features = world.keyframes["features"][row]
     slots = features + np.flatnonzero(world.seen[row, features:] < 0)
-    points, pixels, found = search(world, row, world.poses[row], image, points, len(slots))
+    points, warps = predict(world, row, world.poses[row], points, len(slots))
+    pixels, found = search(image, world.patches[points], warps)
     found = np.flatnonzero(found)[: len(slots)]
     world.pixels[row, slots[: len(found)]] = mark(image, pixels[found])
     world.observe(row, slots[: len(found)], points[found])

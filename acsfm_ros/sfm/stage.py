@@ -80,7 +80,7 @@ class IncrementalSfm:
             self._check.add_keyframe(keyframe)
         culled = self._mapper.cull()
         world, rows = self._world, self._mapper.add(keyframe)
-        if (image := self._mapper.images.get(keyframe.id)) is not None:
+        if (image := self._mapper.image_of(keyframe.id)) is not None:
             self._level.look_at(keyframe.id, keyframe.image)
         if len(rows) and image is not None and self._given is None:
             if tie := find_revisit(world, world.count - 1, image):
@@ -89,9 +89,11 @@ class IncrementalSfm:
         return self._publish(rows, culled)
 
     def add_pair(self, pair: TwoView) -> MapUpdate | None:
-        world = self._world
-        tie = find_tie(world, pair, self._mapper.images) if self._given is None else None
-        return self._publish(self._join(tie, self._mapper.images.get(pair.second))) if tie else None
+        """A pair that comes so late that its image is gone cannot be verified, and is ignored."""
+        if self._given is not None or (image := self._mapper.image_of(pair.second)) is None:
+            return None
+        tie = find_tie(self._world, pair, image)
+        return self._publish(self._join(tie, image)) if tie else None
 
     def add_odometry(self, time: float, odom_from_cam: np.ndarray) -> None:
         """The optical frame's pose in metres, in any world frame. It may come before its keyframe or a little after."""
@@ -179,7 +181,7 @@ class IncrementalSfm:
         quality = self._scale.added_to(quality, rows)
         return self._check.added_to(quality) if self._check else quality
 
-    def _join(self, tie: Tie, image: Packed | None) -> np.ndarray:
+    def _join(self, tie: Tie, image: Packed) -> np.ndarray:
         maps = self._world.keyframes["map"]
         self._loops, self._corrections = self._loops + 1, self._corrections + 1
         return (close_loop if maps[tie.held] == maps[tie.moved] else merge_maps)(self._world, tie, image)

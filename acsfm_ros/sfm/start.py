@@ -110,7 +110,7 @@ def try_to_start(world: Map, frames: Frames, rows: np.ndarray) -> bool:
         ours, theirs = (pose[:3, 3] - world.poses[first, :3, 3] for pose in (world.poses[row], chosen.world_from_cam))
         if alive.sum() > 1 or _same_way(ours, theirs):
             return False
-        _forget_depths(world, rows)
+        forget_depths(world, rows)
     points = pair.points[chosen.inliers]
     world.points["ray"][points, RHO] = chosen.rho[chosen.inliers]
     world.points["parallax_px"][points] = np.radians(parallax_deg) * world.camera_of(row).focal_px
@@ -135,7 +135,7 @@ def settle(world: Map, frames: Frames, rows: np.ndarray) -> None:
         frames.pose_again(world, row)
 
 
-def _forget_depths(world: Map, rows: np.ndarray) -> None:
+def forget_depths(world: Map, rows: np.ndarray) -> None:
     points = world.points_of(rows)
     world.points["parallax_px"][points] = 0
     world.points["ray"][points, RHO] = world.points["prior_rho"][points] = 1 / world.keyframes["distance"][rows[-1]]
