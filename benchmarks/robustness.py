@@ -92,8 +92,8 @@ def stranger(seed):
     with tempfile.TemporaryDirectory() as folder:
         stored = [k for model in maps_of(clip, map_path=Path(folder) / "map") for k in model.keyframes]
         models = maps_of(other, Config(dense=False, localize=localize), Path(folder) / "map") if stored else []
-    joined = [model for model in models if np.isin(model.keyframes, stored).any() and model.keyframes.max() > max(stored)]
-    is_wrong = bool(models if is_noise or localize else joined)
+    grown = [model for model in models if model.keyframes.max() > max(stored)]
+    is_wrong = any(is_noise or np.isin(model.keyframes, stored).any() for model in grown) or (localize and bool(models))
     kind = "noise against a stored map" if is_noise else "mirrored scene against a stored map"
     return {"kind": kind, "label": other.label + ", localised" * localize, "maps": [], "wrong": is_wrong}
 

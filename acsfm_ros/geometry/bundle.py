@@ -185,7 +185,8 @@ def _adjust(
         if is_better:
             cost, damping = trial, damping if was_undone else max(damping / 10, 1e-8)
         was_undone, steps = False, steps + 1
-        whiten(rays, prior, damping, step, ties, tie_blocks, tie_starts, factors, parallax)
+        measured = parallax if is_better else np.empty(len(rays))  # a step uphill may yet be undone
+        whiten(rays, prior, damping, step, ties, tie_blocks, tie_starts, factors, measured)
         add_spans(poses, blocks, spans, matrix, origins, step)
         for row in range(6 * size):
             matrix[origins[row] + row] = matrix[origins[row] + row] * (1 + damping) + 1e-6

@@ -121,17 +121,19 @@ class Mapper:
         points, camera, started = world.seen[row, slots], world.camera_of(row), world.keyframes["started"][row]
         problem = world.points["ray"][points], world.stiffness(points), world.pixels[row, slots]
         located = locate(camera, world.poses[row], *problem) if len(slots) >= FEWEST_INLIERS else None
-        if len(slots) >= FEWEST_INLIERS and (
-            is_doubtful(located, camera) or world.is_measured(points).sum() < FEWEST_SHARED
-        ):
+        has_depths = np.count_nonzero(world.is_measured(points)) >= FEWEST_SHARED
+        if len(slots) >= FEWEST_INLIERS and (is_doubtful(located, camera) or not has_depths):
             pair = poses_from_pair(world, row - 1, row)
-            world.keyframes["turned"][row], starts = pair.is_turn, pair.rivals
-            located = best_of([located, *(refine_pose(camera, start.world_from_cam, *problem) for start in starts)])
+            world.keyframes["turned"][row] = pair.turned is not None
+            poses = [located, *(refine_pose(camera, each.world_from_cam, *problem) for each in pair.rivals)]
+            located = best_of([each for each in poses if each and _keeps_scale(each, problem[0])]) or best_of(poses)
+            if pair.turned is not None and not has_depths:  # a shift would only fit the noise, by bending the depths
+                located = refine_pose(camera, pair.turned, *problem, iterations=0) or located
         if located is None:
             world.observe(row, slots, -1)
             self._begin(row, BODY_FROM_OPTICAL)
         else:
-            self._accept(row, slots, located, started)
+            self._accept(row, slots, located, started and not world.keyframes["turned"][row])
 
     def _begin(self, row: int, pose: np.ndarray) -> None:
         entry = self.world.keyframes[row]
@@ -222,6 +224,11 @@ class Mapper:
         self.frames.hand_over(world, row, heir)
         world.remove_keyframe(row)
         return [keyframe]
+
+
+def _keeps_scale(located: Located, rays: np.ndarray) -> bool:
+    """With no measured point in view, a longer step past a farther scene fits just as well."""
+    return bool(0.5 < np.median((located.rho / rays[:, RHO])[located.inliers]) < 2)
 
 
 def _packed(keyframe: Keyframe) -> Packed:

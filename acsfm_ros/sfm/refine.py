@@ -16,6 +16,9 @@ FINAL_STRICTNESS = 0.35
 """Cauchy's scale is the a contrario threshold, and this share of it once no drift is left to explain large errors."""
 PATIENCE = 3.0
 """An observation goes when its error is this many thresholds: below that it may be a sign of drift, not a mistake."""
+BLIND_PX = 1.0
+"""A point that would show less parallax even at its prior distance stays there. Any depth fits the noise, and those
+that it suggests drift to infinity, which would give the rest of the map another scale."""
 GAUGE_PX = 2000.0
 """The cost, as an error in one image, of changing the held distance by the scene's own."""
 TRUSTED_AT = 240
@@ -81,6 +84,9 @@ class Problem:
         world.points["ray"][seen.points], world.points["parallax_px"][seen.points] = result.rays, result.parallax_px
         measured = result.parallax_px > MEASURED_PX
         world.points["prior_rho"][seen.points[measured]] = result.rays[measured, RHO]
+        prior_rho = world.points["prior_rho"][seen.points]
+        blind = result.parallax_px * np.maximum(prior_rho / result.rays[:, RHO], 1) < BLIND_PX
+        world.points["ray"][seen.points[blind], RHO] = prior_rho[blind]
         _drop(world, seen, result.errors_px > PATIENCE * self.thresholds_px[seen.rows])
         rows = np.flatnonzero(self.free)
         lenses = np.array([world.camera_of(row).lens for row in rows]).reshape(len(rows), LENS_SIZE)

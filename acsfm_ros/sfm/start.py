@@ -35,7 +35,8 @@ class Pair:
     """Of the shared points, in the second keyframe."""
     rivals: list[Located]
     """Each pose that they allow, scaled to keep the points' median distance."""
-    is_turn: bool
+    turned: np.ndarray | None = None
+    """The second one's pose, if they show a turn on the spot."""
 
 
 def poses_from_pair(world: Map, first: int, second: int, settled: bool = False) -> Pair:
@@ -46,9 +47,9 @@ def poses_from_pair(world: Map, first: int, second: int, settled: bool = False) 
     before, marks, origin = world.pixels[first, ours, :2], world.pixels[second, slots], world.poses[first]
     fit = estimate_essential(before, marks[:, :2], camera, max_iterations=300, window_px=flow_window_px(camera))
     if fit is None or fit.outcome == Outcome.ROTATION_ONLY:
-        return Pair(points, slots, [], fit is not None)
+        return Pair(points, slots, [], fit and origin @ invert(fit.second_from_first))
     if settled and _same_way(fit.second_from_first[:3, 3], (invert(world.poses[second]) @ origin)[:3, 3]):
-        return Pair(points, slots, [], False)
+        return Pair(points, slots, [])
     bearings, rays = camera.bearings(before), np.full((len(points), 7), 0.05)
     rays[:, :3], rays[:, 3:RHO] = origin[:3, 3], bearings @ origin[:3, :3].T
     rivals, directions, slack = [], np.empty((0, 3)), np.full(len(rays), 1e-3)
@@ -66,7 +67,7 @@ def poses_from_pair(world: Map, first: int, second: int, settled: bool = False) 
             scale = np.median((unit.rho / world.points["ray"][points, RHO])[unit.inliers])
             pose = pose_from(unit.world_from_cam[:3, :3], origin[:3, 3] + scale * shift)
             rivals.append(Located(pose, unit.rho / scale, unit.errors_px, unit.threshold_px, unit.log10_nfa))
-    return Pair(points, slots, rivals, False)
+    return Pair(points, slots, rivals)
 
 
 def _same_way(one: np.ndarray, other: np.ndarray) -> bool:
