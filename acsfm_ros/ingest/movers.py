@@ -19,13 +19,15 @@ BASELINE = 3
 FEWEST_ON_ISLAND, FEWEST_IN_SCENE = 15, 30
 LARGEST_SHARE = 0.5
 """Of the image. What covers more is the scene."""
+COMPACT = 0.75
+"""An island's RMS radius is at most this share of the scene's."""
 CELLS, COARSE_CELLS = 32, 10
 """Along the image's diagonal: in the grid that outlines an island, and in the one that counts the area of corners."""
 MISFIT, FINEST_PX = 4.0, 0.2
 """Corners do not share a motion if they miss it by so many times the scene's own median error, taken as at least this."""
 MODEL_ERROR = 0.1
 """A still thing may miss the scene's motion by this share of the flow, through a wrong lens or a rolling shutter."""
-PROBATION, SUSPICION = 6, 2
+PROBATION, SUSPICION = 20, 2
 """A mover returns to the scene once it has fitted at so many keyframes in a row, and sooner if it never failed to."""
 SENTINELS, MARGIN_PX = 60, 12
 """So many of a mover's corners are still followed, to know where it is. No others are kept this near to their hull."""
@@ -35,7 +37,11 @@ ITERATIONS = 60
 @dataclass
 class Mover:
     ids: np.ndarray
+    is_proven: bool = False
     keyframes_left: int = SUSPICION
+
+    def prove(self) -> None:
+        self.is_proven, self.keyframes_left = True, PROBATION
 
 
 class Movers:
@@ -63,6 +69,8 @@ class Movers:
             return np.ones(len(ids), bool)
         covered = np.zeros_like(allowed)
         for mover in self._movers:
+            if len(mover.ids) < SENTINELS / 3:  # it needs new corners, which it will claim at the next keyframe
+                continue
             outline = cv2.convexHull((pixels[np.isin(ids, mover.ids)] / 2).astype(np.int32))
             cv2.fillConvexPoly(covered, outline, 1)
             cv2.polylines(covered, [outline], True, 1, MARGIN_PX)
@@ -85,8 +93,12 @@ class Movers:
                 return
             unclaimed, island, rest = unclaimed & ~group, self._island(moves[:, 2:], group, scene), scene & ~group
             if self._is_surrounded(moves[:, 2:], island, rest) and self._misfits(moves, island, rest):
-                self._movers.append(Mover(shared[island]))
-                return self._grow(*_moves(*self._keyframes[-1], ids, pixels))
+                mover = Mover(shared[island])
+                if not self._fit_together(moves, island, rest):
+                    mover.prove()
+                if mover.is_proven or not self._movers:
+                    self._movers.append(mover)
+                    return self._grow(*_moves(*self._keyframes[-1], ids, pixels))
 
     def _grow(self, ids: np.ndarray, moves: np.ndarray) -> None:
         """Give each mover the corners that go with it now: new ones on it, and no longer those that it has shed."""
@@ -101,18 +113,20 @@ class Movers:
                 group &= own
             island = group & own | self._island(moves[:, 2:], group, others)
             mover.ids, free = ids[island][_sentinels(moves[island, 2:])], free & ~island
-            self.found = np.union1d(self.found, ids[island])
+            if mover.is_proven:
+                self.found = np.union1d(self.found, ids[island])
         self._movers = [mover for mover in self._movers if len(mover.ids)]
 
     def _stays(self, mover: Mover, ids: np.ndarray, moves: np.ndarray, scene: np.ndarray) -> bool:
         own = np.isin(ids, mover.ids)
-        if own.sum() < FEWEST_ON_ISLAND or scene.sum() < FEWEST_IN_SCENE:
-            mover.keyframes_left -= 1
-        elif _area(moves[own, 2:]) > LARGEST_SHARE * self._camera.width * self._camera.height:
-            return False
-        else:
-            is_proven = self._misfits(moves, own, scene) and not self._fit_together(moves, own, scene)
-            mover.keyframes_left = PROBATION if is_proven else mover.keyframes_left - 1
+        mover.keyframes_left -= 1
+        if own.sum() >= FEWEST_ON_ISLAND:
+            if _area(moves[own, 2:]) > LARGEST_SHARE * self._camera.width * self._camera.height:
+                return False
+            is_due = not mover.is_proven or mover.keyframes_left < PROBATION / 2
+            can_tell = is_due and scene.sum() >= FEWEST_IN_SCENE
+            if can_tell and self._misfits(moves, own, scene) and not self._fit_together(moves, own, scene):
+                mover.prove()
         return mover.keyframes_left > 0
 
     def _commonest(self, moves: np.ndarray, fitted: np.ndarray, among: np.ndarray) -> np.ndarray | None:
@@ -140,8 +154,9 @@ class Movers:
             return False
         cells = self._cells(pixels, COARSE_CELLS)
         is_smaller = len(np.unique(cells[island])) < len(np.unique(cells[rest]))
-        most = min(_area(pixels[rest]), LARGEST_SHARE * self._camera.width * self._camera.height)
-        return is_smaller and _area(pixels[island]) < most
+        is_compact = pixels[island].var(axis=0).sum() < COMPACT**2 * pixels[rest].var(axis=0).sum()
+        most = LARGEST_SHARE * self._camera.width * self._camera.height
+        return bool(is_smaller and is_compact and _area(pixels[island]) < most)
 
     def _misfits(self, moves: np.ndarray, island: np.ndarray, scene: np.ndarray) -> bool:
         """Whether the scene has one motion, and that leaves the island unexplained."""
