@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import av
 import cv2
 import numpy as np
+from scipy.special import ndtri
 
 from acsfm_ros import Camera
 from acsfm_ros.io import open_source
@@ -101,12 +102,12 @@ def blurred(clip, rng):
 
 
 def darkened(clip, rng):
-    gain, sigma, (width, height) = rng.uniform(0.06, 0.25), rng.uniform(2, 5), clip.camera.size
-    noise = sigma * rng.standard_normal((2 * height, 2 * width), np.float32)  # each frame takes another part
+    gain, sigma = rng.uniform(0.06, 0.25), rng.uniform(2, 5)
+    levels = np.float32(sigma * ndtri((np.arange(256) + 0.5) / 256))  # a table is quicker than drawing normals
 
     def darken(image):
-        x, y = rng.integers(width), rng.integers(height)
-        return np.clip(image * np.float32(gain) + noise[y : y + height, x : x + width], 0, 255).astype(np.uint8)
+        noise = cv2.LUT(rng.integers(0, 256, image.shape, np.uint8), levels)
+        return cv2.addWeighted(image, gain, noise, 1, 0, dtype=cv2.CV_8U)
 
     return clip.changed(f"{gain:.0%} of the light, noise {sigma:.1f}", map(darken, clip.images))
 
