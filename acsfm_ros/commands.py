@@ -126,6 +126,7 @@ def _advance(bar: tqdm) -> None:
 
 def _summarise(result: Reconstruction, report: dict[str, Any], folder: Path, advise: bool = True) -> None:
     print(f"Done in {report['processing_s']:.1f} s:", ", ".join(result.summary()))
+    print(f"Quality: {result.quality()}")
     for note in result.notes() if advise else ():
         print(f"Note: {note}")
     print(f"Saved in {folder}: look at preview.png first")

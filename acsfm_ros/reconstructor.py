@@ -150,7 +150,7 @@ class Reconstructor:
         processing_s = time.perf_counter() - started_at
         if not sparse.has_poses:
             unchanged = f"; {self._file.path} is unchanged" * (self._recorder.is_held and self._file.writable)
-            raise NoReconstruction(self._advice(pipeline.photos) + unchanged)
+            raise NoReconstruction(self._advice(pipeline.photos, sparse) + unchanged)
         notes = [note for source in self._sources for note in source.notes] + self._not_joined(sparse)
         notes += [STOPPED] * self.stopped + [_why_not_metric(sparse)] * (not sparse.metric)
         facts: dict[str, Any] = {"photos": pipeline.photos, "processing_s": round(processing_s, 3)}
@@ -238,14 +238,17 @@ class Reconstructor:
             with self._resources:
                 raise
 
-    def _advice(self, photos: bool) -> str:
+    def _advice(self, photos: bool, sparse: SparseModel) -> str:
         if self._last is None:
             return "no reconstruction: no frames were mapped"
         if self._config.localize:
             return "no frame was found in the map: film a place that it covers, from a similar viewpoint"
         if photos:
             return "no reconstruction: no two photos share enough of a scene; take them a step apart, with much overlap"
-        reason = self._last.reason or "too little texture or motion: move sideways past things with detail"
+        frames = Counter[str]()
+        for stretch in sparse.quality.unposed:
+            frames[stretch.cause] += stretch.frames
+        reason = max(frames, key=frames.__getitem__, default="too little texture or motion")
         return f"no reconstruction from {self._last.frame + 1} frame(s): {reason}"
 
 

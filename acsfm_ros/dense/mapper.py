@@ -107,7 +107,7 @@ class DenseMapper:
 
     def finish_others(self, update: MapUpdate) -> dict[int, tuple[DenseModel, list[DepthMap]]]:
         """By id, the surface and depth maps of each map but the active one. It comes before `finish`."""
-        others = sorted(set(update.map_ids.tolist()) - {update.active_map})
+        others = sorted(set(update.map_ids.tolist()) - {update.active_map, -1})
         return {other: (self.finish(replace(update, active_map=other)), self.depth_maps()) for other in others}
 
     def depth_maps(self) -> list[DepthMap]:

@@ -81,7 +81,8 @@ class Reconstruction:
         counts |= {"points": len(sparse.points), "maps": sparse.maps, "loops": sparse.loops}
         if dense:
             counts |= {"dense_points": len(dense.points), "triangles": len(dense.triangles)}
-        return {name: int(count) for name, count in counts.items()} | {"metric": bool(sparse.metric)} | self.facts
+        verdicts = {"metric": bool(sparse.metric), "quality": sparse.quality.as_dict()}
+        return {name: int(count) for name, count in counts.items()} | verdicts | self.facts
 
     def save(self, folder: PathLike, overwrite: bool = False) -> dict[str, Any]:
         """Write all output files, and give the contents of report.json."""
@@ -125,6 +126,10 @@ class Reconstruction:
             f"{report['loops']} loop{'' if report['loops'] == 1 else 's'}",
             f"a path of {path:.1f} m" if report["metric"] else "scale unknown",
         ]
+
+    def quality(self) -> str:
+        """One line on how far the result can be trusted."""
+        return self.sparse.quality.line(self.sparse.metric)
 
     def notes(self) -> list[str]:
         """What else the user should know."""

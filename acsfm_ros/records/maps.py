@@ -56,7 +56,7 @@ class MapUpdate:
     world_from_cam: np.ndarray
     """(k, 4, 4), each in the world of its own map."""
     map_ids: np.ndarray
-    """(k,) int32. Maps that merge take one id."""
+    """(k,) int32. Maps that merge take one id. In a final update, -1 marks a pose that cannot be trusted."""
     active_map: int
     """The map that the camera is in; in the final update, the largest."""
     sightings: np.ndarray

@@ -1,6 +1,11 @@
 """How far one map can be trusted. An uncertainty is one standard deviation, and None where nothing measures it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import groupby
+from typing import Any
+
+ELSEWHERE = "in another map, which could not be joined to this one"
 
 
 @dataclass(frozen=True)
@@ -11,6 +16,12 @@ class Stretch:
     last_s: float
     frames: int
     cause: str
+
+
+def stretches_of(times: Sequence[float], causes: Sequence[str]) -> tuple[Stretch, ...]:
+    """From each frame's time, and the cause of its having no pose, which is empty if it has one."""
+    groups = [(cause, [time for time, _ in own]) for cause, own in groupby(zip(times, causes), lambda frame: frame[1])]
+    return tuple(Stretch(float(own[0]), float(own[-1]), len(own), cause) for cause, own in groups if cause)
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,11 @@ class Quality:
     unposed: tuple[Stretch, ...] = ()
     aids: dict[str, str] = field(default_factory=dict)
     """For each of `poses`, `odometry` and `camera_height` that was given: "used…" or "left out: " and the cause."""
+
+    def as_dict(self) -> dict[str, Any]:
+        """For JSON, with three significant digits in each figure."""
+        values = asdict(self) | {"unposed": [asdict(stretch) for stretch in self.unposed]}
+        return {name: float(f"{value:.3g}") if isinstance(value, float) else value for name, value in values.items()}
 
     def line(self, metric: bool) -> str:
         """In plain words."""
@@ -49,9 +65,7 @@ class Quality:
             sentences.append(
                 f"{count:,} frame(s) have no pose in this map, most from {longest.first_s:.1f} s on ({longest.cause})"
             )
-        sentences += [
-            f"{aid.replace('_', ' ')} was left out" for aid, fate in self.aids.items() if "left out" in fate[:8]
-        ]
+        sentences += [f"{aid.replace('_', ' ')} was left out" for aid, fate in self.aids.items() if "left out" in fate[:8]]
         return "; ".join(sentences) or "not measured yet"
 
 

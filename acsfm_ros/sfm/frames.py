@@ -71,9 +71,9 @@ class Frames:
         self.track_ids.pop(keyframe, None)
         self.tracks.pop(keyframe, None)
 
-    def trajectories(self, world: Map, rows: np.ndarray) -> tuple[list[Trajectory], int]:
-        """The frames tied to these keyframes, cut between recordings and where the clock has jumped back; and how
-        many the last part saw. That is the recording under way, if one is, even with no frame in this map."""
+    def trajectories(self, world: Map, rows: np.ndarray) -> tuple[list[Trajectory], np.ndarray]:
+        """The frames tied to these keyframes, cut between recordings and where the clock has jumped back; and all
+        frames that the last part saw. That is the recording under way, if one is, even with no frame in this map."""
         is_first = np.isin(np.arange(self._count), self._recordings)
         stretch = np.cumsum(is_first | (np.diff(self.table["time"], prepend=-np.inf) <= 0))
         frames = np.flatnonzero(np.isin(self.table["keyframe"], [*world.keyframes["id"][rows], GIVEN]))
@@ -83,8 +83,8 @@ class Frames:
         cuts = np.flatnonzero(np.diff(stretch[frames])) + 1
         parts = list(map(Trajectory, np.split(self.table["time"][frames], cuts), np.split(poses, cuts)))
         if self._is_recording and len(frames) and stretch[frames[-1]] < stretch[-1]:
-            return [*parts, Trajectory()], int((stretch == stretch[-1]).sum())
-        return parts, int((stretch == stretch[frames[-1]]).sum()) if len(frames) else len(stretch)
+            return [*parts, Trajectory()], self.table[stretch == stretch[-1]]
+        return parts, self.table[stretch == stretch[frames[-1] if len(frames) else slice(-1, None)]]
 
     def _poses(self, world: Map, frames: np.ndarray, rows: np.ndarray) -> np.ndarray:
         relative = self.table["keyframe_from_cam"][frames]

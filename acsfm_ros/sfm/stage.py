@@ -9,8 +9,8 @@ from ..errors import InputError
 from ..geometry.patches import Packed
 from ..geometry.poses import Trajectory
 from ..geometry.rays import positions
-from ..records import Home, Keyframe, MapUpdate, Pose, SparseModel, Tracks, TwoView
-from ..records.quality import Quality
+from ..records import Home, Keyframe, MapUpdate, Pose, SparseModel, State, Tracks, TwoView
+from ..records.quality import ELSEWHERE, Quality, Stretch, stretches_of
 from .aids.poses import PoseCheck
 from .alignment import Alignment
 from .floor import Floor
@@ -25,7 +25,10 @@ from .pose_graph import edges_of
 from .refine import FINAL_STRICTNESS, calibrate
 from .reports import covisible_with, sightings_of
 from .scale import Scale
-from .tracker import GIVEN, NO_PARALLAX, NOT_IN_MAP, Tracker, snapshot_of
+from .tracker import ADVICE, GIVEN, NO_PARALLAX, NOT_GIVEN, NOT_IN_MAP, UNPOSED, Tracker, snapshot_of
+from .trust import NO_DEPTH, Part, Trust, quality_of
+
+NO_PART = Part(-1, np.empty(0, int))
 
 
 class IncrementalSfm:
@@ -55,6 +58,7 @@ class IncrementalSfm:
         self._floor = Floor(world, self._level, config.camera_height_m, state)
         self._scale, self._check = Scale(world, state), PoseCheck(poses) if poses else None
         self._alignment, self._tracker = Alignment(world, self._level, self._floor, self._scale), Tracker(poses)
+        self._trust = Trust(world, None if config.localize else state)
 
     @property
     def loops(self) -> int:
@@ -78,6 +82,7 @@ class IncrementalSfm:
         self._catch_up()
         if self._check:
             self._check.add_keyframe(keyframe)
+        self._trust.forget()
         culled = self._mapper.cull()
         world, rows = self._world, self._mapper.add(keyframe)
         if (image := self._mapper.image_of(keyframe.id)) is not None:
@@ -129,29 +134,35 @@ class IncrementalSfm:
             settled.update(world.keyframes["camera"][rows].tolist())
             self._corrections += 1
             self._publish(rows[:0])
+        if self._frames.track_ids or not self._trust.is_judged:
+            self._trust.judge(self._maps(), keep_all=self._given is not None or self._config.localize)
         return self.update()
 
     def update(self) -> MapUpdate:
-        """All maps as they stand, with the largest as the active one."""
-        keyframes, rows = self._world.keyframes, self._largest()
-        largest = int(keyframes["map"][rows[0]]) if len(rows) else -1
-        return self._update(np.flatnonzero(keyframes["started"]), [], largest)
+        """All maps as they stand, or their trusted parts once they are finished, with the largest as the active one."""
+        keyframes, parts, map_ids = self._world.keyframes, self._parts(), np.full(self._world.count, -1, np.int32)
+        for part in parts:
+            map_ids[part.rows] = part.id
+        largest = parts[0] if parts else NO_PART
+        update = self._update(rows := np.flatnonzero(keyframes["started"]), [], largest.id)
+        return replace(update, map_ids=map_ids[rows], metric=bool(keyframes["metric"][largest.rows].any()))
 
     def model(self, map_id: int | None = None) -> SparseModel:
-        """One map; by default the largest, with the others."""
+        """One whole map; by default the largest trusted part of any, with the others."""
         self._catch_up()
         if map_id is not None:
-            return self._model(self._world.rows_of(map_id))
-        first = self._largest()
-        others = [self._model(rows) for rows in self._maps() if rows[0] != first[0]]
-        return replace(self._model(first), others=tuple(others))
+            rows = self._world.rows_of(map_id)
+            return self._model(Part(map_id, rows) if len(rows) else NO_PART, self._parts())
+        largest, *others = (self._model(part, parts) for parts in [self._parts()] for part in parts or [NO_PART])
+        return replace(largest, others=tuple(others))
 
     def quality(self, map_id: int) -> Quality:
-        """Of one whole map as it grows."""
-        return self._quality(self._world.rows_of(map_id))
+        """Of one whole map as it grows. Its uncertainties may be those of a few keyframes ago."""
+        rows = self._world.rows_of(map_id)
+        return self._quality(self._trust.whole(rows) if len(rows) else NO_PART)
 
-    def _model(self, rows: np.ndarray) -> SparseModel:
-        world, keyframes = self._world, self._world.keyframes
+    def _model(self, part: Part, parts: list[Part]) -> SparseModel:
+        world, keyframes, rows = self._world, self._world.keyframes, part.rows
         sightings = sightings_of(world, rows)
         points, sightings["point"] = np.unique(sightings["point"], return_inverse=True)
         edges, counts = edges_of(world, rows)
@@ -160,29 +171,41 @@ class IncrementalSfm:
             dict(world.cameras), keyframes["id"][rows], world.poses[rows],
             positions(world.points["ray"][points]), world.points["colour"][points], sightings,
             keyframes["id"][edges[counts >= 10]], trajectory,
-            bool(keyframes["metric"][rows].any()), frames,
-            len(np.unique(keyframes["map"][keyframes["started"]])), self._loops,
+            bool(keyframes["metric"][rows].any()), len(frames), len(parts), self._loops,
             self._level.up(rows) if self._given is not None and len(rows) else np.array([0.0, 0.0, 1.0]),
-            tuple(earlier), self._quality(rows),
-            map_id=int(keyframes["map"][rows[0]]) if len(rows) else -1,
+            tuple(earlier), replace(self._quality(part), unposed=self._unposed(frames, part, parts)), map_id=part.id,
         )  # fmt: skip
 
     def state(self) -> dict[str, np.ndarray]:
         """Copies of all that is needed to go on later."""
         self._catch_up()
         counts = np.array([self._loops, self._corrections])
-        parts = self._world.state() | self._level.state() | self._floor.state() | home_state(self._world.home)
-        return parts | self._scale.state() | self._frames.state() | {"counts": counts}
+        parts = self._world.state() | self._level.state() | self._floor.state() | self._trust.state()
+        parts |= self._scale.state() | home_state(self._world.home)
+        return parts | self._frames.state() | {"counts": counts}
 
-    def _quality(self, rows: np.ndarray) -> Quality:
-        if not len(rows):
+    def _quality(self, part: Part) -> Quality:
+        if not len(rows := part.rows):
             return Quality()
-        quality = self._floor.added_to(Quality(gravity_deg=self._level.error_deg(rows)), rows)
+        quality = quality_of(self._world, part, is_given=self._given is not None)
+        quality = self._floor.added_to(replace(quality, gravity_deg=self._level.error_deg(rows)), rows)
         quality = self._scale.added_to(quality, rows)
         return self._check.added_to(quality) if self._check else quality
 
+    def _unposed(self, frames: np.ndarray, own: Part, parts: list[Part]) -> tuple[Stretch, ...]:
+        """Which of these frames are not in this part, and why."""
+        ids, lost = self._world.keyframes["id"], ADVICE[State.LOST] if self._given is None else NOT_GIVEN
+        causes = dict.fromkeys(ids.tolist(), NOT_IN_MAP if self._config.localize else NO_DEPTH)
+        for rows in self._maps() if self._trust.is_judged else ():
+            causes |= dict.fromkeys(ids[rows].tolist(), self._trust.cause(rows))
+        for part in (*parts, own):
+            causes |= dict.fromkeys(ids[part.rows].tolist(), "" if part is own else ELSEWHERE)
+        causes |= {GIVEN: "", UNPOSED: lost}
+        return stretches_of(frames["time"].tolist(), [causes.get(key, lost) for key in frames["keyframe"].tolist()])
+
     def _join(self, tie: Tie, image: Packed) -> np.ndarray:
         maps = self._world.keyframes["map"]
+        self._trust.forget()
         self._loops, self._corrections = self._loops + 1, self._corrections + 1
         return (close_loop if maps[tie.held] == maps[tie.moved] else merge_maps)(self._world, tie, image)
 
@@ -197,11 +220,15 @@ class IncrementalSfm:
 
     def _maps(self) -> list[np.ndarray]:
         """The rows of each started map, from the one with most frames; when localising, of each stored map."""
-        world, keyframes = self._world, self._world.keyframes
-        stored = keyframes[: world.frozen or None]
-        maps = [world.rows_of(map_id) for map_id in np.unique(stored["map"][stored["started"]])]
-        owners = self._frames.table["keyframe"]
-        return sorted(maps, key=lambda rows: (-np.isin(owners, keyframes["id"][rows]).sum(), -len(rows)))
+        stored = self._world.keyframes[: self._world.frozen or None]
+        return sorted(map(self._world.rows_of, np.unique(stored["map"][stored["started"]])), key=self._rank)
+
+    def _parts(self) -> list[Part]:
+        parts = [part for rows in self._maps() for part in self._trust.parts_of(rows)]
+        return sorted(parts, key=lambda part: self._rank(part.rows))
+
+    def _rank(self, rows: np.ndarray) -> tuple[int, int]:
+        return -np.isin(self._frames.table["keyframe"], self._world.keyframes["id"][rows]).sum(), -len(rows)
 
     def _publish(self, rows: np.ndarray, culled: list[int] | None = None) -> MapUpdate:
         world = self._world

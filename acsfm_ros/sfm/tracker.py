@@ -15,6 +15,7 @@ UNPOSED, GIVEN = -1, -2
 """In place of a keyframe's id: the frame has no pose, or its pose was given and is kept as world_from_cam."""
 NO_PARALLAX = "no parallax yet: move sideways"
 NOT_IN_MAP = "not in the map yet: point the camera at a mapped place"
+NOT_GIVEN = "the given poses do not span this time"
 ADVICE = {
     State.TRACKING: "",
     State.ROTATION_ONLY: "turning on the spot: move sideways to measure depth",
@@ -104,7 +105,7 @@ class Tracker:
             pose = self._given.at(tracks.time)
             self.seen.append((tracks, UNPOSED, np.eye(4)) if pose is None else (tracks, GIVEN, pose))
             if pose is None:
-                return unposed(State.LOST, "the given poses do not span this time")
+                return unposed(State.LOST, NOT_GIVEN)
             return Pose(tracks.frame, tracks.time, State.TRACKING, "", pose, 0, True)
         snapshot, withheld = self._view or (None, "")
         pose, state = snapshot.pose_of(tracks, snapshot.world_from_keyframe) if snapshot else (None, State.LOST)

@@ -1,0 +1,68 @@
+"""How wrong a bundle's poses and lens are likely to be, from draws of their joint covariance.
+
+The covariance takes the errors of all observations to be independent. Real ones are not: a corner slides slowly, and
+a lens or shutter that is a little off bends every view alike. So the formal figures are inflated, by a law that was
+fitted to real video.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .bundle import Adjusted
+
+DRAWS = 16
+INFLATION, GROWTH, MOST_VIEWS = 0.65, 0.75, 100
+"""Errors that views share do not average out. The factor is INFLATION * views^GROWTH, up to so many views."""
+USUAL_NOISE_PX, MOST_EXCESS = 0.3, 4.0
+"""Noise above what alignment gives on a sharp image is mostly bias. It counts with its square, up to this factor."""
+RAYLEIGH_MEDIAN = 1.177
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    reprojection_px: float
+    position: float
+    """RMS, after the best similarity, as a share of the centres' RMS spread."""
+    orientation_deg: float
+    """The median, after the best rotation."""
+    focal: float
+    """Relative, for the least certain of the free lenses; 0 if none is free."""
+
+
+class Draws:
+    """`adjusted` was made with DRAWS draws. Observation i is of the pose views[i] and the ray points[i]."""
+
+    def __init__(self, adjusted: Adjusted, views: np.ndarray, points: np.ndarray) -> None:
+        self._poses, self._errors_px, self._views = adjusted.world_from_cam, adjusted.errors_px, views
+        poses, lenses = np.split(adjusted.draws, [len(self._poses)], axis=1)
+        self._turns, self._shifts = np.einsum("kij,dksj->sdki", self._poses[:, :3, :3], poses.reshape(DRAWS, -1, 2, 3))
+        self._focal = float(np.sqrt(np.square(lenses[..., 0]).mean(axis=0).max()))
+        # Fitting a point takes three of its observations' 2 n degrees of freedom.
+        self._shrink = np.sqrt(max(1 - 1.5 * len(np.unique(points)) / len(points), 0.1))
+
+    def of(self, views: np.ndarray) -> Uncertainty:
+        """Of these poses, taken as a map of their own."""
+        errors_px = self._errors_px[np.isin(self._views, views)]
+        median_px = float(np.median(errors_px)) if len(errors_px) else np.inf
+        noise_px = median_px / RAYLEIGH_MEDIAN / self._shrink
+        gain = noise_px * max(INFLATION * min(len(views), MOST_VIEWS) ** GROWTH, 1)
+        gain *= np.clip((noise_px / USUAL_NOISE_PX) ** 2, 1, MOST_EXCESS)
+        turns = self._turns[:, views] - self._turns[:, views].mean(axis=1, keepdims=True)
+        orientation = np.sqrt(np.median(np.square(turns).sum(axis=2).mean(axis=0)))
+        position = _beyond_similarity(self._poses[views, :3, 3], self._shifts[:, views])
+        return Uncertainty(median_px, gain * position, float(np.degrees(gain * orientation)), gain * self._focal)
+
+
+def spread_of(centres: np.ndarray) -> float:
+    return float(np.sqrt(centres.var(axis=0).sum()))
+
+
+def _beyond_similarity(centres: np.ndarray, shifts: np.ndarray) -> float:
+    """The RMS of small shifts (d, k, 3) of the centres that no similarity explains, as a share of their spread."""
+    spread = spread_of(centres) + 1e-300
+    offsets = (centres - centres.mean(axis=0)) / spread
+    modes = [offsets, *np.cross(np.eye(3)[:, None], offsets), *(np.zeros_like(offsets) + np.eye(3)[:, None])]
+    modes, shifts = np.reshape(modes, (7, -1)).T, shifts.reshape(len(shifts), -1).T / spread
+    rest = shifts - modes @ np.linalg.lstsq(modes, shifts, rcond=None)[0]
+    return float(np.sqrt(3 * np.square(rest).mean()))

@@ -1,0 +1,146 @@
+"""Which parts of a finished map can be trusted. The rest is withheld from the result, but stays in the map, where
+later frames may yet make it sure.
+
+A map that is too uncertain as a whole is cut where the fewest points hold it together, and its pieces are judged in
+turn. Each that passes is given as a map of its own.
+"""
+
+from dataclasses import astuple, dataclass, fields, replace
+
+import numpy as np
+
+from ..geometry.poses import angle_of, invert
+from ..geometry.uncertainty import DRAWS, MOST_VIEWS, Draws, Uncertainty, spread_of
+from ..records import Quality
+from .map import Map
+from .refine import Problem
+from .reports import sightings_of
+from .start import FEWEST_SHARED
+
+MOST_POSITION, MOST_ORIENTATION_DEG = 0.1, 3.0
+"""The uncertainty at which poses are of no use. That of the orientation may grow as drift does, in a long map."""
+PIECE_MARGIN, FEWEST_IN_PIECE = 0.5, 8
+"""Of many pieces some would pass by luck, so a piece must keep within this share of the limits, with so many keyframes."""
+SWEEP_RAD, SWEEP_RATIO = 1.0, 4.0
+"""A camera that turned so far, and so many times as far as it moved in units of the scene's distance, all but stayed
+on the spot. Its orientations are the result, and its positions are given with their uncertainty, however large."""
+NO_DEPTH = "no parallax: move sideways"
+UNCERTAIN = "the poses are too uncertain to trust: the images are blurred, dark or bare, or the camera moved too little"
+
+PART = np.dtype(
+    [("map", "i4"), ("first", "i4"), ("last", "i4"), *((field.name, "f8") for field in fields(Uncertainty))], align=True
+)
+"""A trusted part: the keyframes of one map from the id `first` to the id `last`."""
+
+
+@dataclass(frozen=True)
+class Part:
+    id: int
+    rows: np.ndarray
+    uncertainty: Uncertainty | None = None
+
+
+class Trust:
+    def __init__(self, world: Map, state: dict[str, np.ndarray] | None) -> None:
+        self._world = world
+        self._parts = state["trusted"].astype(PART) if state and len(state.get("judged", ())) else None
+        """None until the map has been judged, and again once it has changed."""
+        self._was_shown = state is not None and "judged" not in state
+        """A file that holds no verdicts comes from a release that showed all of it."""
+        self._measured: dict[int, tuple[int, Uncertainty | None]] = {}
+
+    @property
+    def is_judged(self) -> bool:
+        return self._parts is not None
+
+    def forget(self) -> None:
+        self._parts, self._was_shown = None, False
+
+    def state(self) -> dict[str, np.ndarray]:
+        trusted = np.zeros(0, PART) if self._parts is None else self._parts.copy()
+        return {"trusted": trusted, "judged": np.ones(int(self.is_judged), bool)}
+
+    def judge(self, maps: list[np.ndarray], keep_all: bool) -> None:
+        """Of the rows of every started map."""
+        keyframes, parts = self._world.keyframes, []
+        for rows in maps:
+            if (draws := self._draws(rows)) is None:
+                continue
+            for piece in [rows] if keep_all or self._was_shown else self._trusted(rows, draws):
+                parts.append((keyframes["map"][rows[0]], *keyframes["id"][piece[[0, -1]]], *astuple(draws.of(piece))))
+        self._parts = np.array(parts, PART)
+
+    def parts_of(self, rows: np.ndarray) -> list[Part]:
+        """Of one map. The one with most keyframes keeps the map's id, and another takes its last keyframe's."""
+        map_id, ids = int(self._world.keyframes["map"][rows[0]]), self._world.keyframes["id"][rows]
+        if self._parts is None:
+            return [Part(map_id, rows)]
+        own = self._parts[self._parts["map"] == map_id].tolist()
+        parts = [Part(last, rows[(ids >= first) & (ids <= last)], Uncertainty(*rest)) for _, first, last, *rest in own]
+        parts.sort(key=lambda part: -len(part.rows))
+        return [replace(part, id=map_id) for part in parts[:1]] + parts[1:]
+
+    def whole(self, rows: np.ndarray) -> Part:
+        """One map as it stands. It is measured again only when it has grown by a fifth, to bound the cost."""
+        map_id = int(self._world.keyframes["map"][rows[0]])
+        if len(rows) > 1.2 * self._measured.get(map_id, (0, None))[0]:
+            draws = self._draws(rows)
+            self._measured[map_id] = len(rows), draws and draws.of(rows)
+        return Part(map_id, rows, self._measured[map_id][1])
+
+    def cause(self, rows: np.ndarray) -> str:
+        """Why what is withheld of this map is."""
+        return UNCERTAIN if self._has_depth(rows) else NO_DEPTH
+
+    def _draws(self, rows: np.ndarray) -> Draws | None:
+        """Stored keyframes are not known better for being frozen."""
+        world, problem = self._world, Problem(self._world, rows)
+        if not len(problem.seen.points):
+            return None
+        problem.free[rows] = rows > problem.seen.rows.min()
+        unknown = {key for key in world.keyframes["camera"][rows].tolist() if not world.cameras[key].calibrated}
+        return Draws(problem.solve(1, unknown, draws=DRAWS), problem.seen.rows, problem.seen.index)
+
+    def _has_depth(self, rows: np.ndarray) -> bool:
+        return len(np.unique(sightings_of(self._world, rows)["point"])) >= FEWEST_SHARED
+
+    def _trusted(self, rows: np.ndarray, draws: Draws) -> list[np.ndarray]:
+        if self._passes(rows, draws, 1.0):
+            return [rows]
+        ties, pieces, waiting = _ties_across(self._world, rows), [], [(0, len(rows))]
+        while waiting:
+            start, end = waiting.pop()
+            cut = start + 1 + int(ties[start : end - 1].argmin())
+            for side in (start, cut), (cut, end):
+                if len(piece := rows[slice(*side)]) >= FEWEST_IN_PIECE:
+                    pieces.append(piece) if self._passes(piece, draws, PIECE_MARGIN) else waiting.append(side)
+        return pieces
+
+    def _passes(self, rows: np.ndarray, draws: Draws, margin: float) -> bool:
+        world, uncertainty = self._world, draws.of(rows)
+        steps = invert(world.poses[rows[:-1]]) @ world.poses[rows[1:]]
+        travel = (np.linalg.norm(steps[:, :3, 3], axis=1) / world.keyframes["distance"][rows[1:]]).sum()
+        is_sweep = angle_of(steps).sum() > max(SWEEP_RAD, SWEEP_RATIO * travel)
+        return (
+            uncertainty.orientation_deg < margin * MOST_ORIENTATION_DEG * max(len(rows) / MOST_VIEWS, 1) ** 0.5
+            and (is_sweep or uncertainty.position < margin * MOST_POSITION)
+            and self._has_depth(rows)
+        )
+
+
+def quality_of(world: Map, part: Part, is_given: bool) -> Quality:
+    """Given poses are as good as their source, which is not known."""
+    if (known := part.uncertainty) is None:
+        return Quality()
+    position = known.position * spread_of(world.poses[part.rows, :3, 3])
+    poses = (None, None) if is_given else (position, known.orientation_deg)
+    return Quality(known.reprojection_px, *poses, 100 * known.focal or None)
+
+
+def _ties_across(world: Map, rows: np.ndarray) -> np.ndarray:
+    """For each step from one of these keyframes to the next, how many points carry pose and scale across it."""
+    points = world.points_of(rows)
+    seen = world.observations(points[world.is_measured(points) & (world.views[points] >= 3)])
+    places, starts = np.searchsorted(rows, seen.rows), np.searchsorted(seen.index, np.arange(len(seen.points)))
+    first, last = places[starts], places[starts + world.views[seen.points] - 1]
+    return np.cumsum(np.bincount(first, minlength=len(rows) + 1) - np.bincount(last, minlength=len(rows) + 1))
