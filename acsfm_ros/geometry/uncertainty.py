@@ -53,6 +53,15 @@ class Draws:
         position = _beyond_similarity(self._poses[views, :3, 3], self._shifts[:, views])
         return Uncertainty(median_px, gain * position, float(np.degrees(gain * orientation)), gain * self._focal)
 
+    def looseness(self, views: np.ndarray, distances: np.ndarray) -> np.ndarray:
+        """For each step from one of these poses to the next, how badly the poses around it fix the turn, in radians,
+        plus the shift, as a share of the scene's distance."""
+        turns = np.sqrt(np.square(np.diff(self._turns[:, views], axis=1)).sum(axis=2).mean(axis=0))
+        windows = [views[max(step - 1, 0) : step + 3] for step in range(len(turns))]
+        centres = self._poses[:, :3, 3]
+        shifts = [_beyond_similarity(centres[own], self._shifts[:, own]) * spread_of(centres[own]) for own in windows]
+        return turns + shifts / distances[1:]
+
 
 def spread_of(centres: np.ndarray) -> float:
     return float(np.sqrt(centres.var(axis=0).sum()))

@@ -31,17 +31,24 @@ PROBATION, SUSPICION = 20, 2
 """A mover returns to the scene once it has fitted at so many keyframes in a row, and sooner if it never failed to."""
 SENTINELS, MARGIN_PX = 60, 12
 """So many of a mover's corners are still followed, to know where it is. No others are kept this near to their hull."""
-ITERATIONS = 60
+ITERATIONS, THOROUGH = 60, 500
+"""A motion that an island misses is fitted again with more samples."""
 
 
 @dataclass
 class Mover:
     ids: np.ndarray
-    is_proven: bool = False
+    failures: int = 0
+    """At so many keyframes no camera motion explained both it and the scene."""
     keyframes_left: int = SUSPICION
 
-    def prove(self) -> None:
-        self.is_proven, self.keyframes_left = True, PROBATION
+    @property
+    def is_proven(self) -> bool:
+        return self.failures > 1
+
+    def fail(self) -> None:
+        self.failures += 1
+        self.keyframes_left = PROBATION if self.is_proven else SUSPICION
 
 
 class Movers:
@@ -95,8 +102,8 @@ class Movers:
             if self._is_surrounded(moves[:, 2:], island, rest) and self._misfits(moves, island, rest):
                 mover = Mover(shared[island])
                 if not self._fit_together(moves, island, rest):
-                    mover.prove()
-                if mover.is_proven or not self._movers:
+                    mover.fail()
+                if mover.failures or not self._movers:
                     self._movers.append(mover)
                     return self._grow(*_moves(*self._keyframes[-1], ids, pixels))
 
@@ -126,7 +133,7 @@ class Movers:
             is_due = not mover.is_proven or mover.keyframes_left < PROBATION / 2
             can_tell = is_due and scene.sum() >= FEWEST_IN_SCENE
             if can_tell and self._misfits(moves, own, scene) and not self._fit_together(moves, own, scene):
-                mover.prove()
+                mover.fail()
         return mover.keyframes_left > 0
 
     def _commonest(self, moves: np.ndarray, fitted: np.ndarray, among: np.ndarray) -> np.ndarray | None:
@@ -160,28 +167,37 @@ class Movers:
 
     def _misfits(self, moves: np.ndarray, island: np.ndarray, scene: np.ndarray) -> bool:
         """Whether the scene has one motion, and that leaves the island unexplained."""
-        errors_px, flow_px = self._errors(moves, scene), np.median(np.hypot(*(moves[scene, 2:] - moves[scene, :2]).T))
-        noise_px = max(np.median(errors_px[scene]), FINEST_PX)
-        return bool(np.median(errors_px[island]) > max(2 * MISFIT * noise_px, MODEL_ERROR * flow_px))
+        flow_px = np.median(np.hypot(*(moves[scene, 2:] - moves[scene, :2]).T))
+        for iterations in ITERATIONS, THOROUGH:
+            errors_px = self._errors(moves, scene, iterations)
+            limit_px = max(2 * MISFIT * _noise_px(errors_px, scene), MODEL_ERROR * flow_px)
+            if np.median(errors_px[:, island], axis=1).min() <= limit_px:
+                return False
+        return True
 
     def _fit_together(self, moves: np.ndarray, island: np.ndarray, scene: np.ndarray) -> bool:
         """Whether one motion explains both nearly as well as the scene's own explains it. A scene with little
         parallax allows many."""
-        apart, together = self._errors(moves, scene), self._errors(moves, scene | island)
-        worst_px = max(np.median(together[part]) for part in (island, scene))
-        return bool(worst_px < MISFIT / 2 * max(np.median(apart[scene]), FINEST_PX))
+        apart, together = (self._errors(moves, fitted, THOROUGH) for fitted in (scene, scene | island))
+        worst_px = np.maximum(*(np.median(together[:, part], axis=1) for part in (island, scene)))
+        return bool(worst_px.min() < MISFIT / 2 * _noise_px(apart, scene))
 
-    def _errors(self, moves: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-        """How far each move is from what a still point could do, under the camera motion that some of them give."""
+    def _errors(self, moves: np.ndarray, fitted: np.ndarray, iterations: int) -> np.ndarray:
+        """How far each move is from what a still point could do: a row for each camera motion that the `fitted` allow."""
         camera = self._camera
-        fit = estimate_essential(moves[fitted, :2], moves[fitted, 2:], camera, max_iterations=ITERATIONS)
+        fit = estimate_essential(moves[fitted, :2], moves[fitted, 2:], camera, max_iterations=iterations)
         if fit is None:
-            return np.full(len(moves), np.inf)
-        turned, after = camera.bearings(moves[:, :2]) @ fit.second_from_first[:3, :3].T, camera.bearings(moves[:, 2:])
+            return np.full((1, len(moves)), np.inf)
+        motions, after = np.array([fit.second_from_first, *fit.alternatives]), camera.bearings(moves[:, 2:])
+        turned = camera.bearings(moves[:, :2]) @ motions[:, :3, :3].swapaxes(1, 2)
         if fit.outcome == Outcome.ROTATION_ONLY:
-            return camera.focal_px * np.linalg.norm(after - turned, axis=1)
-        normals = np.cross(fit.second_from_first[:3, 3], turned)
-        return camera.focal_px * np.abs((normals * after).sum(axis=1)) / (np.linalg.norm(normals, axis=1) + 1e-12)
+            return camera.focal_px * np.linalg.norm(after - turned, axis=2)
+        normals = np.cross(motions[:, None, :3, 3], turned)
+        return camera.focal_px * np.abs((normals * after).sum(axis=2)) / (np.linalg.norm(normals, axis=2) + 1e-12)
+
+
+def _noise_px(errors_px: np.ndarray, scene: np.ndarray) -> float:
+    return max(float(np.median(errors_px[0, scene])), FINEST_PX)
 
 
 def _sentinels(pixels: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from ..records import Keyframe
 from .frames import Frames
 from .locate import FEWEST_INLIERS, Located, best_of, is_doubtful, locate, refine_pose
 from .map import Map
+from .rebuild import try_rebuilt
 from .refind import is_anchored, refind
 from .refine import PATIENCE, calibrate, measure_distance, refine
 from .reversal import try_reversed
@@ -174,7 +175,7 @@ class Mapper:
         is_own = rows[0] >= world.frozen
         refind(world, row, image)
         is_retried = len(rows) <= ON_TRIAL or (age % RETRIED_EVERY == 0 and not is_anchored(world, row))
-        if is_own and is_retried and try_to_start(world, self.frames, rows[-RETRIED:]):
+        if is_own and is_retried and try_rebuilt(world, self.frames, rows[-RETRIED:]):
             return rows[-RETRIED:]
         refine(world, self._window(rows), STEPS)
         measure_distance(world, row)

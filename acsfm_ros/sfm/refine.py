@@ -64,6 +64,13 @@ class Problem:
             spans=np.vstack([weighted_spans(world, np.flatnonzero(self.free)), self._gauge()]), draws=draws,
         )  # fmt: skip
 
+    def prefers(self, start: tuple[np.ndarray, np.ndarray], iterations: int, share: float) -> bool:
+        """Adjust both the map and other poses and rays. Adopt those if they cost less than this share, and say so."""
+        results = self.solve(iterations // 2), self.solve(iterations, start=start)
+        ours, theirs = (np.log1p((each.errors_px / self.thresholds_px[self.seen.rows]) ** 2).sum() for each in results)
+        self.adopt(results[is_better := bool(theirs < share * ours)])
+        return is_better
+
     def _gauge(self) -> np.ndarray:
         """With so few keyframes held, the depth priors would change the scale: hold the longest distance from one.
 
@@ -84,9 +91,8 @@ class Problem:
         world.points["ray"][seen.points], world.points["parallax_px"][seen.points] = result.rays, result.parallax_px
         measured = result.parallax_px > MEASURED_PX
         world.points["prior_rho"][seen.points[measured]] = result.rays[measured, RHO]
-        prior_rho = world.points["prior_rho"][seen.points]
-        blind = result.parallax_px * np.maximum(prior_rho / result.rays[:, RHO], 1) < BLIND_PX
-        world.points["ray"][seen.points[blind], RHO] = prior_rho[blind]
+        if world.keyframes["turned"][self.free].any():
+            _hold_blind(world, seen)
         _drop(world, seen, result.errors_px > PATIENCE * self.thresholds_px[seen.rows])
         rows = np.flatnonzero(self.free)
         lenses = np.array([world.camera_of(row).lens for row in rows]).reshape(len(rows), LENS_SIZE)
@@ -108,6 +114,14 @@ def _rays_through(lenses: F64x2, poses: F64x3, views: I64x1, marks: F32x2) -> np
                 poses[view, c, 0] * x + poses[view, c, 1] * y + poses[view, c, 2] * z,
             )
     return rays
+
+
+def _hold_blind(world: Map, seen: Observations) -> None:
+    """Put the points that were only seen from one spot back at their prior distance."""
+    centres, starts = world.poses[seen.rows, :3, 3], np.searchsorted(seen.index, np.arange(len(seen.points)))
+    baselines = np.maximum.reduceat(np.linalg.norm(centres - centres[starts][seen.index], axis=1), starts)
+    blind = seen.points[baselines * world.points["prior_rho"][seen.points] * world.camera_of(-1).focal_px < BLIND_PX]
+    world.points["ray"][blind, RHO] = world.points["prior_rho"][blind]
 
 
 def _drop(world: Map, seen: Observations, wrong: np.ndarray) -> None:

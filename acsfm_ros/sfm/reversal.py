@@ -29,8 +29,4 @@ def try_reversed(world: Map, rows: np.ndarray) -> bool:
     directions = rays[:, 3:RHO] + (rays[:, :3] - centre) / distance
     rays[:, :3], rays[:, 3:RHO] = centre, directions / np.linalg.norm(directions, axis=1, keepdims=True)
     rays[:, RHO] = np.clip(2 - distance * rays[:, RHO], 0.2, 2) / distance
-    results = problem.solve(STEPS // 2), problem.solve(STEPS, start=(poses, rays))
-    scales_px = problem.thresholds_px[problem.seen.rows]
-    ours, theirs = (np.log1p((result.errors_px / scales_px) ** 2).sum() for result in results)
-    problem.adopt(results[is_reversed := bool(theirs < BETTER * ours)])
-    return is_reversed
+    return problem.prefers((poses, rays), STEPS, BETTER)

@@ -17,10 +17,8 @@ from .tracker import common
 LEAST_PARALLAX_DEG = 1.0
 DECISIVE, PATIENT_PARALLAX_DEG = 1.3, 4.0
 """Rival poses are kept until all but one fit so many times worse, or until the best has this much parallax."""
-SECONDED = 1.1
-"""This suffices for the essential matrix's own pose against a settled one, which would else persist over a floor."""
-SAME_DIRECTION, SAME_START = 0.97, 0.9
-"""Cosines between two directions of travel."""
+SAME_DIRECTION = 0.97
+"""The cosine between two directions of travel."""
 FEWEST_SHARED = 30
 ON_TRIAL = 8
 """So many first keyframes of a map test its start against every rival."""
@@ -40,7 +38,7 @@ class Pair:
 
 
 def poses_from_pair(world: Map, first: int, second: int, settled: bool = False) -> Pair:
-    """A `settled` pose gets no rivals if the tracks give its own direction of travel."""
+    """A `settled` pose gets no rivals if the tracks give its own direction of travel and no other."""
     camera, features = world.camera_of(second), world.keyframes["features"][second]
     points, ours, slots = np.intersect1d(world.seen[first], world.seen[second, :features], return_indices=True)
     points, ours, slots = points[points >= 0], ours[points >= 0], slots[points >= 0]
@@ -48,7 +46,8 @@ def poses_from_pair(world: Map, first: int, second: int, settled: bool = False) 
     fit = estimate_essential(before, marks[:, :2], camera, max_iterations=300, window_px=flow_window_px(camera))
     if fit is None or fit.outcome == Outcome.ROTATION_ONLY:
         return Pair(points, slots, [], fit and origin @ invert(fit.second_from_first))
-    if settled and _same_way(fit.second_from_first[:3, 3], (invert(world.poses[second]) @ origin)[:3, 3]):
+    own_way = (invert(world.poses[second]) @ origin)[:3, 3]
+    if settled and fit.outcome == Outcome.GENERAL and _same_way(fit.second_from_first[:3, 3], own_way):
         return Pair(points, slots, [])
     bearings, rays = camera.bearings(before), np.full((len(points), 7), 0.05)
     rays[:, :3], rays[:, 3:RHO] = origin[:3, 3], bearings @ origin[:3, :3].T
@@ -71,7 +70,7 @@ def poses_from_pair(world: Map, first: int, second: int, settled: bool = False) 
 
 
 def _same_way(one: np.ndarray, other: np.ndarray) -> bool:
-    return bool(one @ other > SAME_START * np.linalg.norm(one) * np.linalg.norm(other))
+    return bool(one @ other > SAME_DIRECTION * np.linalg.norm(one) * np.linalg.norm(other))
 
 
 def _planar_poses(before: np.ndarray, after: np.ndarray) -> list[np.ndarray]:
@@ -84,37 +83,32 @@ def _planar_poses(before: np.ndarray, after: np.ndarray) -> list[np.ndarray]:
     return [pose_from(turn, t[:, 0]) for turn, t, normal in motions if normal[2, 0] > 0 and t.any()]
 
 
-def try_to_start(world: Map, frames: Frames, rows: np.ndarray) -> bool:
-    """Measure the first depths between the last of these keyframes and the first that shares enough tracks with it.
-
-    Keyframes that have started start again if this baseline points another way: a map with its depths reversed fits
-    nearly as well from step to step, and would go on for good. Gives whether they started.
-    """
-    row = rows[-1]
-    followed = world.seen[row, : world.keyframes["features"][row]]
+def first_partner(world: Map, rows: np.ndarray) -> int | None:
+    """The first of these keyframes that shares enough tracks with the last."""
+    followed = world.seen[rows[-1], : world.keyframes["features"][rows[-1]]]
     shared = np.isin(world.seen[rows[:-1]], followed[followed >= 0]).sum(axis=1)
     enough = rows[:-1][shared >= max(FEWEST_SHARED, 0.3 * shared.max(initial=0))]
-    if not len(enough):
+    return int(enough[0]) if len(enough) else None
+
+
+def rate(world: Map, frames: Frames, first: int, pair: Pair) -> np.ndarray:
+    """How badly each of the pair's rivals fits, on a scale of their own."""
+    return np.array([_error(world, frames, first, pair, each) for each in pair.rivals] if pair.rivals[1:] else [1.0])
+
+
+def try_to_start(world: Map, frames: Frames, rows: np.ndarray) -> bool:
+    """Measure the first depths, between the last of these keyframes and an earlier one. Gives whether they started."""
+    if (first := first_partner(world, rows)) is None:
         return False
-    settled = world.keyframes["started"][row] and len(rows) > ON_TRIAL
-    pair = poses_from_pair(world, first := enough[0], row, settled)
-    if not (rivals := pair.rivals):
+    if not (pair := poses_from_pair(world, first, row := rows[-1])).rivals:
         return False
-    errors = np.array([_error(world, frames, first, pair, rival) for rival in rivals] if len(rivals) > 1 else [1.0])
-    best = errors.argmin()
-    alive = errors < (SECONDED if settled and best == 0 else DECISIVE) * errors[best]
-    parallax_deg = _parallax_deg(world, first, pair, rivals[best])
-    if parallax_deg < (LEAST_PARALLAX_DEG if alive.sum() == 1 else PATIENT_PARALLAX_DEG):
+    errors = rate(world, frames, first, pair)
+    chosen, is_alone = pair.rivals[errors.argmin()], np.count_nonzero(errors < DECISIVE * errors.min()) == 1
+    if (parallax := parallax_deg(world, first, pair, chosen)) < (LEAST_PARALLAX_DEG if is_alone else PATIENT_PARALLAX_DEG):
         return False
-    chosen = rivals[best]
-    if world.keyframes["started"][row]:
-        ours, theirs = (pose[:3, 3] - world.poses[first, :3, 3] for pose in (world.poses[row], chosen.world_from_cam))
-        if alive.sum() > 1 or _same_way(ours, theirs):
-            return False
-        forget_depths(world, rows)
     points = pair.points[chosen.inliers]
     world.points["ray"][points, RHO] = chosen.rho[chosen.inliers]
-    world.points["parallax_px"][points] = np.radians(parallax_deg) * world.camera_of(row).focal_px
+    world.points["parallax_px"][points] = np.radians(parallax) * world.camera_of(row).focal_px
     for later in rows[rows > first]:
         own = np.flatnonzero(np.isin(world.seen[later], points))
         known = world.seen[later, own]
@@ -142,7 +136,7 @@ def forget_depths(world: Map, rows: np.ndarray) -> None:
     world.points["ray"][points, RHO] = world.points["prior_rho"][points] = 1 / world.keyframes["distance"][rows[-1]]
 
 
-def _parallax_deg(world: Map, first: int, pair: Pair, rival: Located) -> float:
+def parallax_deg(world: Map, first: int, pair: Pair, rival: Located) -> float:
     shift = rival.world_from_cam[:3, 3] - world.poses[first, :3, 3]
     across = np.linalg.norm(np.cross(world.points["ray"][pair.points, 3:RHO], shift), axis=1)
     return float(np.degrees(np.median((across * rival.rho)[rival.inliers])))

@@ -1,7 +1,7 @@
 """Which parts of a finished map can be trusted. The rest is withheld from the result, but stays in the map, where
 later frames may yet make it sure.
 
-A map that is too uncertain as a whole is cut where the fewest points hold it together, and its pieces are judged in
+A map that is too uncertain as a whole is cut at its loosest step, and its pieces are judged in
 turn. Each that passes is given as a map of its own.
 """
 
@@ -107,10 +107,11 @@ class Trust:
     def _trusted(self, rows: np.ndarray, draws: Draws) -> list[np.ndarray]:
         if self._passes(rows, draws, 1.0):
             return [rows]
-        ties, pieces, waiting = _ties_across(self._world, rows), [], [(0, len(rows))]
+        looseness = draws.looseness(rows, self._world.keyframes["distance"][rows])
+        pieces, waiting = [], [(0, len(rows))]
         while waiting:
             start, end = waiting.pop()
-            cut = start + 1 + int(ties[start : end - 1].argmin())
+            cut = start + 1 + int(looseness[start : end - 1].argmax())
             for side in (start, cut), (cut, end):
                 if len(piece := rows[slice(*side)]) >= FEWEST_IN_PIECE:
                     pieces.append(piece) if self._passes(piece, draws, PIECE_MARGIN) else waiting.append(side)
@@ -135,12 +136,3 @@ def quality_of(world: Map, part: Part, is_given: bool) -> Quality:
     position = known.position * spread_of(world.poses[part.rows, :3, 3])
     poses = (None, None) if is_given else (position, known.orientation_deg)
     return Quality(known.reprojection_px, *poses, 100 * known.focal or None)
-
-
-def _ties_across(world: Map, rows: np.ndarray) -> np.ndarray:
-    """For each step from one of these keyframes to the next, how many points carry pose and scale across it."""
-    points = world.points_of(rows)
-    seen = world.observations(points[world.is_measured(points) & (world.views[points] >= 3)])
-    places, starts = np.searchsorted(rows, seen.rows), np.searchsorted(seen.index, np.arange(len(seen.points)))
-    first, last = places[starts], places[starts + world.views[seen.points] - 1]
-    return np.cumsum(np.bincount(first, minlength=len(rows) + 1) - np.bincount(last, minlength=len(rows) + 1))
