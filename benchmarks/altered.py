@@ -83,7 +83,11 @@ def cropped(clip, rng):
 
 def encoded(clip, rng):
     """As H.264 at an everyday quality."""
-    crf, encoder, decoder = rng.integers(20, 29), av.CodecContext.create("libx264", "w"), av.CodecContext.create("h264", "r")
+    crf, encoder, decoder = (
+        rng.integers(20, 29),
+        av.CodecContext.create("libx264", "w"),
+        av.CodecContext.create("h264", "r"),
+    )
     encoder.width, encoder.height = clip.camera.size
     encoder.pix_fmt, encoder.framerate, encoder.thread_count, decoder.thread_count = "yuv420p", 30, 1, 1
     encoder.options = {"crf": str(crf), "preset": "superfast"}

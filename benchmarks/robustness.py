@@ -88,7 +88,9 @@ def stranger(seed):
     rng = np.random.default_rng(seed)
     clip = altered.excerpt(altered.CLIPS[seed % len(altered.CLIPS)], rng, (80, 140))
     is_noise, localize = seed % 4 == 0, rng.random() < 0.5
-    other = altered.noise(clip.part(slice(40)), rng) if is_noise else replace(altered.mirrored(clip), camera=clip.camera)
+    other = (
+        altered.noise(clip.part(slice(40)), rng) if is_noise else replace(altered.mirrored(clip), camera=clip.camera)
+    )
     with tempfile.TemporaryDirectory() as folder:
         stored = [k for model in maps_of(clip, map_path=Path(folder) / "map") for k in model.keyframes]
         models = maps_of(other, Config(dense=False, localize=localize), Path(folder) / "map") if stored else []
@@ -138,7 +140,10 @@ def report(records):
             summarise("Those whose images were not degraded (posed: ≥ 99%)", sound, "clip")
     if others := [record for record in records if record["part"] != "runs"]:
         kinds = {record["kind"]: [each for each in others if each["kind"] == record["kind"]] for record in others}
-        rows = [[kind, len(own), sum(each["wrong"] for each in own), sum(bool(each["maps"]) for each in own)] for kind, own in kinds.items()]
+        rows = [
+            [kind, len(own), sum(each["wrong"] for each in own), sum(bool(each["maps"]) for each in own)]
+            for kind, own in kinds.items()
+        ]
         print_table("Cuts and strangers", ["", "Runs", "False (0)", "Joined across the cut"], rows)
     for record in records:
         if record["wrong"]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .bundle import Adjusted
+from .residuals import BEHIND_PX
 
 DRAWS = 16
 INFLATION, GROWTH, MOST_VIEWS = 0.65, 0.75, 100
@@ -36,31 +37,43 @@ class Draws:
     def __init__(self, adjusted: Adjusted, views: np.ndarray, points: np.ndarray) -> None:
         self._poses, self._errors_px, self._views = adjusted.world_from_cam, adjusted.errors_px, views
         poses, lenses = np.split(adjusted.draws, [len(self._poses)], axis=1)
-        self._turns, self._shifts = np.einsum("kij,dksj->sdki", self._poses[:, :3, :3], poses.reshape(DRAWS, -1, 2, 3))
+        self._draws = np.einsum("kij,dksj->sdki", self._poses[:, :3, :3], poses.reshape(DRAWS, -1, 2, 3))
+        self._bends, self._random = np.zeros_like(self._draws), np.random.default_rng(0)
         self._focal = float(np.sqrt(np.square(lenses[..., 0]).mean(axis=0).max()))
         # Fitting a point takes three of its observations' 2 n degrees of freedom.
-        self._shrink = np.sqrt(max(1 - 1.5 * len(np.unique(points)) / len(points), 0.1))
+        self._shrink = max(1 - 1.5 * len(np.unique(points)) / len(points), 0.1) ** 0.5
+
+    def add_bend(self, views: np.ndarray, turn: np.ndarray) -> None:
+        """An error that no covariance shows: these poses may be turned together about the first, by a rotation vector
+        of this RMS size."""
+        signs, centres = self._random.choice([-1, 1], (DRAWS, 1, 1)), self._poses[views, :3, 3]
+        self._bends[0][:, views] += signs * turn
+        self._bends[1][:, views] += signs * np.cross(turn, centres - centres[0])
 
     def of(self, views: np.ndarray) -> Uncertainty:
         """Of these poses, taken as a map of their own."""
-        errors_px = self._errors_px[np.isin(self._views, views)]
-        median_px = float(np.median(errors_px)) if len(errors_px) else np.inf
-        noise_px = median_px / RAYLEIGH_MEDIAN / self._shrink
-        gain = noise_px * max(INFLATION * min(len(views), MOST_VIEWS) ** GROWTH, 1)
-        gain *= np.clip((noise_px / USUAL_NOISE_PX) ** 2, 1, MOST_EXCESS)
-        turns = self._turns[:, views] - self._turns[:, views].mean(axis=1, keepdims=True)
-        orientation = np.sqrt(np.median(np.square(turns).sum(axis=2).mean(axis=0)))
-        position = _beyond_similarity(self._poses[views, :3, 3], self._shifts[:, views])
-        return Uncertainty(median_px, gain * position, float(np.degrees(gain * orientation)), gain * self._focal)
+        median_px, gain, turns, shifts = self._errors(views)
+        orientation = np.sqrt(np.median(np.square(turns - turns.mean(axis=1, keepdims=True)).sum(axis=2).mean(axis=0)))
+        position = _beyond_similarity(self._poses[views, :3, 3], shifts)
+        return Uncertainty(median_px, position, float(np.degrees(orientation)), gain * self._focal)
 
     def looseness(self, views: np.ndarray, distances: np.ndarray) -> np.ndarray:
         """For each step from one of these poses to the next, how badly the poses around it fix the turn, in radians,
         plus the shift, as a share of the scene's distance."""
-        turns = np.sqrt(np.square(np.diff(self._turns[:, views], axis=1)).sum(axis=2).mean(axis=0))
-        windows = [views[max(step - 1, 0) : step + 3] for step in range(len(turns))]
-        centres = self._poses[:, :3, 3]
-        shifts = [_beyond_similarity(centres[own], self._shifts[:, own]) * spread_of(centres[own]) for own in windows]
-        return turns + shifts / distances[1:]
+        (*_, turns, shifts), centres = self._errors(views), self._poses[views, :3, 3]
+        windows = [slice(max(step - 1, 0), step + 3) for step in range(len(views) - 1)]
+        lengths = [_beyond_similarity(centres[own], shifts[:, own]) * spread_of(centres[own]) for own in windows]
+        return np.sqrt(np.square(np.diff(turns, axis=1)).sum(axis=2).mean(axis=0)) + lengths / distances[1:]
+
+    def _errors(self, views: np.ndarray) -> tuple[float, float, np.ndarray, np.ndarray]:
+        """The median error of their observations, what that makes of a draw, and draws of their turns and shifts."""
+        errors_px = self._errors_px[np.isin(self._views, views)]
+        median_px = float(np.median(errors_px)) if len(errors_px) else BEHIND_PX
+        noise_px = median_px / RAYLEIGH_MEDIAN / self._shrink
+        gain = noise_px * max(INFLATION * min(len(views), MOST_VIEWS) ** GROWTH, 1)
+        gain *= min(max((noise_px / USUAL_NOISE_PX) ** 2, 1), MOST_EXCESS)
+        turns, shifts = gain * self._draws[:, :, views] + self._bends[:, :, views]
+        return median_px, gain, turns, shifts
 
 
 def spread_of(centres: np.ndarray) -> float:

@@ -53,7 +53,9 @@ class FrameIngest:
             keyframe = self._make_keyframe(frame, given)
             ids, pixels = (keyframe.track_ids, keyframe.pixels) if keyframe else self._scene()
         shown = len(ids) if self._last else 0
-        tracks = Tracks(self._frame, frame.time, ids[:shown], np.float32(pixels[:shown]), keyframe.id if keyframe else -1)
+        tracks = Tracks(
+            self._frame, frame.time, ids[:shown], np.float32(pixels[:shown]), keyframe.id if keyframe else -1
+        )
         self._frame += 1
         return tracks, keyframe
 

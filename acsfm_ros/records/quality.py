@@ -65,7 +65,9 @@ class Quality:
             sentences.append(
                 f"{count:,} frame(s) have no pose in this map, most from {longest.first_s:.1f} s on ({longest.cause})"
             )
-        sentences += [f"{aid.replace('_', ' ')} was left out" for aid, fate in self.aids.items() if "left out" in fate[:8]]
+        sentences += [
+            f"{aid.replace('_', ' ')} was left out" for aid, fate in self.aids.items() if "left out" in fate[:8]
+        ]
         return "; ".join(sentences) or "not measured yet"
 
 

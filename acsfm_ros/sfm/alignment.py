@@ -14,13 +14,16 @@ class Alignment:
         self._world, self._stored = world, world.count
         self.level, self.floor, self.scale = level, floor, scale
 
-    def apply(self, rows: np.ndarray, final: bool = False) -> bool:
-        """Move the map of these rows if it needs it, and say whether it did. A stored map keeps its axes."""
+    def apply(self, rows: np.ndarray, final: bool = False, trusted: np.ndarray | None = None) -> bool:
+        """Move the map of these rows if it needs it, and say whether it did. A stored map keeps its axes.
+
+        Up is taken from the `trusted` rows, by default from all.
+        """
         world, mount = self._world, self.level.base_from_cam
         if rows[0] < world.frozen:
             return False
         is_new = rows[0] >= self._stored
-        turn = self.level.correction(rows, final)
+        turn = self.level.correction(rows if trusted is None else trusted, final)
         if is_turned := not np.array_equal(turn, np.eye(3)):  # the floor is looked for in the level map
             world.move(rows, pose_from(turn, np.zeros(3)))
         factor = self.scale.correction(rows, final)

@@ -54,6 +54,8 @@ CAMERA = np.dtype(
     ],
     align=True,
 )
+DOUBT = np.dtype([("keyframe", "i4"), ("turn", "f8", 3)], align=True)
+"""Another version of the map fits as well, in which all from this keyframe on is turned so, in the keyframe's frame."""
 MEASURED_PX = 6.0
 """A point's depth counts as measured above this parallax."""
 DEPTH_PRIOR_PX = 0.1
@@ -93,7 +95,7 @@ class Map:
         self.count = 0
         self.frozen = 0
         """So many of the first keyframes never move."""
-        self.home = Home()
+        self.home, self.doubts = Home(), np.zeros(0, DOUBT)
         self._keyframes = np.zeros(0, KEYFRAME)
         self._seen, self._pixels = np.zeros((0, slots), np.int32), np.zeros((0, slots, 5), np.float32)
 
@@ -206,7 +208,8 @@ class Map:
             model = list(COEFFICIENTS).index(camera.model)
             cameras[row] = key, camera.size, model, camera.calibrated, key in self.nominal, camera.lens
         tables = {"keyframes": self.keyframes, "seen": self.seen, "pixels": self.pixels, "points": self.points}
-        return {name: table.copy() for name, table in (tables | {"patches": self.patches, "cameras": cameras}).items()}
+        tables |= {"patches": self.patches, "cameras": cameras, "doubts": self.doubts}
+        return {name: table.copy() for name, table in tables.items()}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self.nominal = set(state["cameras"]["id"][state["cameras"]["nominal"]].tolist())
@@ -218,6 +221,7 @@ class Map:
         self._pixels = np.pad(state["pixels"], ((0, 0), more, (0, 0)))
         self._keyframes, self.points = state["keyframes"].astype(KEYFRAME), state["points"].astype(POINT)
         self.patches, self.count = state["patches"].copy(), len(self._keyframes)
+        self.doubts = state.get("doubts", self.doubts).astype(DOUBT)
         self.keyframes["odometry"] = np.nan  # a new run's odometry has another origin
         self.views = np.bincount(self.seen[self.seen >= 0], minlength=len(self.points)).astype(np.int32)
 

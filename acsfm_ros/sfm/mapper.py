@@ -74,7 +74,9 @@ class Mapper:
         has_misled = np.count_nonzero(world.is_measured(points)) >= FEWEST_INLIERS
         seen = world.observations(points)
         world.observe(seen.rows[own := seen.rows >= world.frozen], seen.slots[own], -1)
-        is_young = len(recent) == len(rows) == world.count - rows[0] and all(ids[row] in self._keyframes for row in rows)
+        is_young = len(recent) == len(rows) == world.count - rows[0] and all(
+            ids[row] in self._keyframes for row in rows
+        )
         self._moving = np.union1d(self._moving, moving) if is_young else moving[:0]
         if not is_young or not has_misled or world.keyframes["metric"][-1]:
             return None

@@ -5,19 +5,23 @@ bundle adjustment cannot leave it. So where the tracks allow another direction o
 from that, and the two versions are adjusted and compared on the same observations.
 """
 
+import cv2
 import numpy as np
 
-from ..geometry.poses import invert, move_cameras
+from ..geometry.poses import angle_of, invert, move_cameras
 from ..geometry.rays import RHO, distances_from, move_rays
 from .frames import Frames
 from .locate import locate, refine_pose
-from .map import DEPTH_PRIOR_PX, Map
+from .map import DEPTH_PRIOR_PX, DOUBT, Map
 from .refine import PATIENCE, Problem
 from .start import LEAST_PARALLAX_DEG, SAME_DIRECTION, first_partner, parallax_deg, poses_from_pair, rate, settle
 
 CONTENDING = 1.5
 """Another pose is followed up unless it fits the pair's own tracks so many times worse than the best."""
 STEPS, BETTER = 8, 0.95
+"""A version must cost less than this share of the other to be the better one."""
+LEAST_DOUBT_RAD = 0.05
+"""Versions that end closer together are one, not yet fully adjusted."""
 
 
 def try_rebuilt(world: Map, frames: Frames, rows: np.ndarray) -> bool:
@@ -36,13 +40,32 @@ def try_rebuilt(world: Map, frames: Frames, rows: np.ndarray) -> bool:
     if errors[best] > CONTENDING * errors.min() or parallax_deg(world, first, pair, rival) < LEAST_PARALLAX_DEG:
         return False
     problem = Problem(world, rows)
-    if (start := _grown(problem, rows, first, rival.world_from_cam)) is None or not problem.prefers(start, STEPS, BETTER):
+    if (start := _grown(problem, rows, first, rival.world_from_cam)) is None:
         return False
-    settle(world, frames, rows)
-    return True
+    ours, theirs, share = problem.compare(start, STEPS)
+    problem.adopt(theirs if share < BETTER else ours)
+    if share < BETTER:
+        world.doubts = world.doubts[world.doubts["keyframe"] < world.keyframes["id"][rows[0]]]
+        settle(world, frames, rows)
+    elif share < 1 / BETTER:
+        _doubt(world, rows, theirs.world_from_cam[rows])
+    return share < BETTER
 
 
-def _grown(problem: Problem, rows: np.ndarray, first: int, last_pose: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+def _doubt(world: Map, rows: np.ndarray, others: np.ndarray) -> None:
+    """Note where two versions that fit alike part ways. It is one doubt for as long as it is in the window."""
+    gaps = others[:, :3, :3] @ world.poses[rows, :3, :3].swapaxes(1, 2)
+    angles = angle_of(gaps[0].T @ gaps)
+    row = rows[np.argmax(angles >= angles[-1] / 2)]
+    turn = world.poses[row, :3, :3].T @ cv2.Rodrigues(gaps[0].T @ gaps[-1])[0][:, 0]
+    is_recent = world.doubts["keyframe"] >= world.keyframes["id"][rows[0]]
+    if angles[-1] > max([LEAST_DOUBT_RAD, *np.linalg.norm(world.doubts["turn"][is_recent], axis=1)]):
+        world.doubts = np.append(world.doubts[~is_recent], np.array([(world.keyframes["id"][row], turn)], DOUBT))
+
+
+def _grown(
+    problem: Problem, rows: np.ndarray, first: int, last_pose: np.ndarray
+) -> tuple[np.ndarray, np.ndarray] | None:
     """Poses and rays from the pair of `first` and the last row: then the keyframes between, then the earlier ones."""
     world, seen = problem.world, problem.seen
     poses, old_rays = world.poses.copy(), world.points["ray"][seen.points]
@@ -55,7 +78,9 @@ def _grown(problem: Problem, rows: np.ndarray, first: int, last_pose: np.ndarray
         if row != first:
             known = points[is_known]
             view = rays[known], stiffness[known], seen.pixels[own[is_known]]
-            located = refine_pose(camera, last_pose, *view, 0) if row == rows[-1] else locate(camera, poses[neighbour], *view)
+            located = (
+                refine_pose(camera, last_pose, *view, 0) if row == rows[-1] else locate(camera, poses[neighbour], *view)
+            )
             if located is None:
                 return None
             fits = located.errors_px < PATIENCE * located.threshold_px
@@ -69,7 +94,9 @@ def _grown(problem: Problem, rows: np.ndarray, first: int, last_pose: np.ndarray
     points = seen.index[seen.rows == rows[0]]
     if not len(points):
         return None
-    scale = np.median(distances_from(world.poses[rows[0]], old_rays[points]) / distances_from(poses[rows[0]], rays[points]))
+    scale = np.median(
+        distances_from(world.poses[rows[0]], old_rays[points]) / distances_from(poses[rows[0]], rays[points])
+    )
     old_from_new = world.poses[rows[0]] @ np.diag([scale, scale, scale, 1]) @ invert(poses[rows[0]])
     poses[rows], rays = move_cameras(old_from_new, poses[rows]), move_rays(old_from_new, rays)
     older = seen.index[~np.isin(seen.rows, rows)]

@@ -64,12 +64,11 @@ class Problem:
             spans=np.vstack([weighted_spans(world, np.flatnonzero(self.free)), self._gauge()]), draws=draws,
         )  # fmt: skip
 
-    def prefers(self, start: tuple[np.ndarray, np.ndarray], iterations: int, share: float) -> bool:
-        """Adjust both the map and other poses and rays. Adopt those if they cost less than this share, and say so."""
+    def compare(self, start: tuple[np.ndarray, np.ndarray], iterations: int) -> tuple[Adjusted, Adjusted, float]:
+        """The map adjusted, other poses and rays adjusted, and the cost of those as a share of the map's."""
         results = self.solve(iterations // 2), self.solve(iterations, start=start)
         ours, theirs = (np.log1p((each.errors_px / self.thresholds_px[self.seen.rows]) ** 2).sum() for each in results)
-        self.adopt(results[is_better := bool(theirs < share * ours)])
-        return is_better
+        return *results, float(theirs / ours)
 
     def _gauge(self) -> np.ndarray:
         """With so few keyframes held, the depth priors would change the scale: hold the longest distance from one.

@@ -29,4 +29,6 @@ def try_reversed(world: Map, rows: np.ndarray) -> bool:
     directions = rays[:, 3:RHO] + (rays[:, :3] - centre) / distance
     rays[:, :3], rays[:, 3:RHO] = centre, directions / np.linalg.norm(directions, axis=1, keepdims=True)
     rays[:, RHO] = np.clip(2 - distance * rays[:, RHO], 0.2, 2) / distance
-    return problem.prefers((poses, rays), STEPS, BETTER)
+    ours, theirs, share = problem.compare((poses, rays), STEPS)
+    problem.adopt(theirs if share < BETTER else ours)
+    return share < BETTER

@@ -68,7 +68,9 @@ class IncrementalSfm:
     def stay_home(self, resumed: bool) -> None:
         """Give poses only in the home map. A stored map is that for good, unless its own run is being resumed."""
         self._stays_home, world = True, self._world
-        if not (world.home.is_final or (resumed and world.home.map_id >= 0)) and len(rows := self._largest()):
+        if not (world.home.is_final or (resumed and world.home.map_id >= 0)) and len(
+            rows := next(iter(self._maps()), NO_PART.rows)
+        ):
             world.home = Home(int(world.keyframes["map"][rows[0]]), bool(world.keyframes["metric"][rows[0]]), True)
 
     def begin_recording(self) -> None:
@@ -127,15 +129,18 @@ class IncrementalSfm:
                 calibrate(world, rows[rows >= world.frozen], 5, strictness=FINAL_STRICTNESS, held=settled)
                 for row in rows:
                     self._frames.pose_again(world, row)
-                self._alignment.apply(rows, final=True)
+                self._trust.judge(rows, keep_all=self._config.localize)
+                self._alignment.apply(rows, True, *[part.rows for part in self._trust.parts_of(rows)[:1]])
             else:
                 calibrate(world, rows, 8, move=False)
+                self._trust.judge(rows, keep_all=True)
                 self._level.correction(rows, final=True)
             settled.update(world.keyframes["camera"][rows].tolist())
             self._corrections += 1
             self._publish(rows[:0])
-        if self._frames.track_ids or not self._trust.is_judged:
-            self._trust.judge(self._maps(), keep_all=self._given is not None or self._config.localize)
+        for rows in self._maps():
+            if not self._trust.is_judged(rows):  # as a killed run left it
+                self._trust.judge(rows, keep_all=self._given is not None or self._config.localize)
         return self.update()
 
     def update(self) -> MapUpdate:
@@ -187,8 +192,11 @@ class IncrementalSfm:
     def _quality(self, part: Part) -> Quality:
         if not len(rows := part.rows):
             return Quality()
+        is_levelled = part.id == self._world.keyframes["map"][rows[0]]  # a lesser part hangs on it by a loose step
         quality = quality_of(self._world, part, is_given=self._given is not None)
-        quality = self._floor.added_to(replace(quality, gravity_deg=self._level.error_deg(rows)), rows)
+        quality = self._floor.added_to(
+            replace(quality, gravity_deg=self._level.error_deg(rows) if is_levelled else None), rows
+        )
         quality = self._scale.added_to(quality, rows)
         return self._check.added_to(quality) if self._check else quality
 
@@ -196,7 +204,7 @@ class IncrementalSfm:
         """Which of these frames are not in this part, and why."""
         ids, lost = self._world.keyframes["id"], ADVICE[State.LOST] if self._given is None else NOT_GIVEN
         causes = dict.fromkeys(ids.tolist(), NOT_IN_MAP if self._config.localize else NO_DEPTH)
-        for rows in self._maps() if self._trust.is_judged else ():
+        for rows in filter(self._trust.is_judged, self._maps()):
             causes |= dict.fromkeys(ids[rows].tolist(), self._trust.cause(rows))
         for part in (*parts, own):
             causes |= dict.fromkeys(ids[part.rows].tolist(), "" if part is own else ELSEWHERE)
@@ -213,19 +221,15 @@ class IncrementalSfm:
         while self._tracker.seen:
             self._frames.add(*self._tracker.seen.popleft())
 
-    def _largest(self) -> np.ndarray:
-        """A metric home map counts as the largest, so that the saved grid is in the frame that a robot is given."""
-        home = self._world.home
-        return self._world.rows_of(home.map_id) if home.metric else next(iter(self._maps()), np.empty(0, int))
-
     def _maps(self) -> list[np.ndarray]:
         """The rows of each started map, from the one with most frames; when localising, of each stored map."""
         stored = self._world.keyframes[: self._world.frozen or None]
         return sorted(map(self._world.rows_of, np.unique(stored["map"][stored["started"]])), key=self._rank)
 
     def _parts(self) -> list[Part]:
-        parts = [part for rows in self._maps() for part in self._trust.parts_of(rows)]
-        return sorted(parts, key=lambda part: self._rank(part.rows))
+        """The largest first. A metric home counts as that, so that the saved grid is in the frame that a robot has."""
+        home, parts = self._world.home, [part for rows in self._maps() for part in self._trust.parts_of(rows)]
+        return sorted(parts, key=lambda part: (not (home.metric and part.id == home.map_id), self._rank(part.rows)))
 
     def _rank(self, rows: np.ndarray) -> tuple[int, int]:
         return -np.isin(self._frames.table["keyframe"], self._world.keyframes["id"][rows]).sum(), -len(rows)

@@ -104,7 +104,9 @@ def try_to_start(world: Map, frames: Frames, rows: np.ndarray) -> bool:
         return False
     errors = rate(world, frames, first, pair)
     chosen, is_alone = pair.rivals[errors.argmin()], np.count_nonzero(errors < DECISIVE * errors.min()) == 1
-    if (parallax := parallax_deg(world, first, pair, chosen)) < (LEAST_PARALLAX_DEG if is_alone else PATIENT_PARALLAX_DEG):
+    if (parallax := parallax_deg(world, first, pair, chosen)) < (
+        LEAST_PARALLAX_DEG if is_alone else PATIENT_PARALLAX_DEG
+    ):
         return False
     points = pair.points[chosen.inliers]
     world.points["ray"][points, RHO] = chosen.rho[chosen.inliers]

@@ -19,7 +19,7 @@ from .start import FEWEST_SHARED
 
 MOST_POSITION, MOST_ORIENTATION_DEG = 0.1, 3.0
 """The uncertainty at which poses are of no use. That of the orientation may grow as drift does, in a long map."""
-PIECE_MARGIN, FEWEST_IN_PIECE = 0.5, 8
+PIECE_MARGIN, FEWEST_IN_PIECE = 0.7, 8
 """Of many pieces some would pass by luck, so a piece must keep within this share of the limits, with so many keyframes."""
 SWEEP_RAD, SWEEP_RATIO = 1.0, 4.0
 """A camera that turned so far, and so many times as far as it moved in units of the scene's distance, all but stayed
@@ -42,47 +42,45 @@ class Part:
 
 class Trust:
     def __init__(self, world: Map, state: dict[str, np.ndarray] | None) -> None:
-        self._world = world
-        self._parts = state["trusted"].astype(PART) if state and len(state.get("judged", ())) else None
-        """None until the map has been judged, and again once it has changed."""
-        self._was_shown = state is not None and "judged" not in state
+        self._world, state = world, state or {"judged": np.empty(0, int), "trusted": np.zeros(0, PART)}
+        self._was_shown = "judged" not in state
         """A file that holds no verdicts comes from a release that showed all of it."""
+        trusted = state.get("trusted", np.zeros(0, PART)).astype(PART)
+        self._verdicts = {int(map_id): trusted[trusted["map"] == map_id] for map_id in state.get("judged", ())}
+        """The trusted parts of each map that has been judged and has not changed since."""
         self._measured: dict[int, tuple[int, Uncertainty | None]] = {}
 
-    @property
-    def is_judged(self) -> bool:
-        return self._parts is not None
+    def is_judged(self, rows: np.ndarray) -> bool:
+        return self._map_of(rows) in self._verdicts
 
     def forget(self) -> None:
-        self._parts, self._was_shown = None, False
+        """The maps are changing."""
+        self._verdicts, self._was_shown = {}, False
 
     def state(self) -> dict[str, np.ndarray]:
-        trusted = np.zeros(0, PART) if self._parts is None else self._parts.copy()
-        return {"trusted": trusted, "judged": np.ones(int(self.is_judged), bool)}
+        trusted = np.concatenate([np.zeros(0, PART), *self._verdicts.values()]).astype(PART)
+        return {"trusted": trusted, "judged": np.array(list(self._verdicts), np.int32)}
 
-    def judge(self, maps: list[np.ndarray], keep_all: bool) -> None:
-        """Of the rows of every started map."""
-        keyframes, parts = self._world.keyframes, []
-        for rows in maps:
-            if (draws := self._draws(rows)) is None:
-                continue
-            for piece in [rows] if keep_all or self._was_shown else self._trusted(rows, draws):
-                parts.append((keyframes["map"][rows[0]], *keyframes["id"][piece[[0, -1]]], *astuple(draws.of(piece))))
-        self._parts = np.array(parts, PART)
+    def judge(self, rows: np.ndarray, keep_all: bool) -> None:
+        """Of one whole map."""
+        ids, map_id, draws = self._world.keyframes["id"], self._map_of(rows), self._draws(rows)
+        pieces = [] if draws is None else [rows] if keep_all or self._was_shown else self._trusted(rows, draws)
+        parts = [(map_id, *ids[piece[[0, -1]]], *astuple(draws.of(piece))) for piece in pieces if draws]
+        self._verdicts[map_id] = np.array(parts, PART)
 
     def parts_of(self, rows: np.ndarray) -> list[Part]:
-        """Of one map. The one with most keyframes keeps the map's id, and another takes its last keyframe's."""
-        map_id, ids = int(self._world.keyframes["map"][rows[0]]), self._world.keyframes["id"][rows]
-        if self._parts is None:
+        """Of one map, the one with most keyframes first. That keeps the map's id; another takes its last keyframe's."""
+        map_id, ids = self._map_of(rows), self._world.keyframes["id"][rows]
+        if map_id not in self._verdicts:
             return [Part(map_id, rows)]
-        own = self._parts[self._parts["map"] == map_id].tolist()
+        own = self._verdicts[map_id].tolist()
         parts = [Part(last, rows[(ids >= first) & (ids <= last)], Uncertainty(*rest)) for _, first, last, *rest in own]
         parts.sort(key=lambda part: -len(part.rows))
         return [replace(part, id=map_id) for part in parts[:1]] + parts[1:]
 
     def whole(self, rows: np.ndarray) -> Part:
         """One map as it stands. It is measured again only when it has grown by a fifth, to bound the cost."""
-        map_id = int(self._world.keyframes["map"][rows[0]])
+        map_id = self._map_of(rows)
         if len(rows) > 1.2 * self._measured.get(map_id, (0, None))[0]:
             draws = self._draws(rows)
             self._measured[map_id] = len(rows), draws and draws.of(rows)
@@ -92,6 +90,9 @@ class Trust:
         """Why what is withheld of this map is."""
         return UNCERTAIN if self._has_depth(rows) else NO_DEPTH
 
+    def _map_of(self, rows: np.ndarray) -> int:
+        return int(self._world.keyframes["map"][rows[0]])
+
     def _draws(self, rows: np.ndarray) -> Draws | None:
         """Stored keyframes are not known better for being frozen."""
         world, problem = self._world, Problem(self._world, rows)
@@ -99,7 +100,11 @@ class Trust:
             return None
         problem.free[rows] = rows > problem.seen.rows.min()
         unknown = {key for key in world.keyframes["camera"][rows].tolist() if not world.cameras[key].calibrated}
-        return Draws(problem.solve(1, unknown, draws=DRAWS), problem.seen.rows, problem.seen.index)
+        draws = Draws(problem.solve(1, unknown, draws=DRAWS), problem.seen.rows, problem.seen.index)
+        for doubt in world.doubts:
+            if (row := world.row_of(doubt["keyframe"])) is not None and row in rows:
+                draws.add_bend(rows[rows >= row], world.poses[row, :3, :3] @ doubt["turn"] / np.sqrt(2))
+        return draws
 
     def _has_depth(self, rows: np.ndarray) -> bool:
         return len(np.unique(sightings_of(self._world, rows)["point"])) >= FEWEST_SHARED
