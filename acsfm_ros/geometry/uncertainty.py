@@ -15,6 +15,8 @@ from .residuals import BEHIND_PX
 DRAWS = 16
 INFLATION, GROWTH, MOST_VIEWS = 0.65, 0.75, 100
 """Errors that views share do not average out. The factor is INFLATION * views^GROWTH, up to so many views."""
+MOST_IN_VIEW = 300
+"""Nor do more observations than this make a view any surer."""
 USUAL_NOISE_PX, MOST_EXCESS = 0.3, 4.0
 """Noise above what alignment gives on a sharp image is mostly bias. It counts with its square, up to this factor."""
 RAYLEIGH_MEDIAN = 1.177
@@ -72,6 +74,7 @@ class Draws:
         noise_px = median_px / RAYLEIGH_MEDIAN / self._shrink
         gain = noise_px * max(INFLATION * min(len(views), MOST_VIEWS) ** GROWTH, 1)
         gain *= min(max((noise_px / USUAL_NOISE_PX) ** 2, 1), MOST_EXCESS)
+        gain *= max(len(errors_px) / len(views) / MOST_IN_VIEW, 1) ** 0.5
         turns, shifts = gain * self._draws[:, :, views] + self._bends[:, :, views]
         return median_px, gain, turns, shifts
 

@@ -24,7 +24,7 @@ COMPACT = 0.75
 CELLS, COARSE_CELLS = 32, 10
 """Along the image's diagonal: in the grid that outlines an island, and in the one that counts the area of corners."""
 MISFIT, FINEST_PX = 4.0, 0.2
-"""Corners do not share a motion if they miss it by so many times the scene's own median error, taken as at least this."""
+"""Corners do not share a motion if they miss it by so many times the scene's median error, which is at least this."""
 MODEL_ERROR = 0.1
 """A still thing may miss the scene's motion by this share of the flow, through a wrong lens or a rolling shutter."""
 PROBATION, SUSPICION = 20, 2
@@ -183,7 +183,7 @@ class Movers:
         return bool(worst_px.min() < MISFIT / 2 * _noise_px(apart, scene))
 
     def _errors(self, moves: np.ndarray, fitted: np.ndarray, iterations: int) -> np.ndarray:
-        """How far each move is from what a still point could do: a row for each camera motion that the `fitted` allow."""
+        """How far each move is from what a still point could do: a row for each motion that the `fitted` allow."""
         camera = self._camera
         fit = estimate_essential(moves[fitted, :2], moves[fitted, 2:], camera, max_iterations=iterations)
         if fit is None:

@@ -5,6 +5,10 @@ from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from typing import Any
 
+import numpy as np
+
+from ..geometry.uncertainty import Uncertainty, spread_of
+
 ELSEWHERE = "in another map, which could not be joined to this one"
 
 
@@ -39,6 +43,15 @@ class Quality:
     unposed: tuple[Stretch, ...] = ()
     aids: dict[str, str] = field(default_factory=dict)
     """For each of `poses`, `odometry` and `camera_height` that was given: "used…" or "left out: " and the cause."""
+
+    @classmethod
+    def of(cls, known: Uncertainty | None, world_from_cam: np.ndarray, is_given: bool) -> "Quality":
+        """Of a map with these keyframes. Given poses are as good as their source, which is not known."""
+        if known is None:
+            return cls()
+        position = None if is_given else known.position * spread_of(world_from_cam[:, :3, 3])
+        orientation_deg = None if is_given else known.orientation_deg
+        return cls(known.reprojection_px, position, orientation_deg, 100 * known.focal or None)
 
     def as_dict(self) -> dict[str, Any]:
         """For JSON, with three significant digits in each figure."""

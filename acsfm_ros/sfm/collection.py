@@ -11,8 +11,9 @@ from ..config import Config
 from ..geometry.camera import Camera
 from ..geometry.poses import Trajectory, invert
 from ..geometry.rays import positions
+from ..geometry.uncertainty import Uncertainty
 from ..records import SIGHTING, Keyframe, MapUpdate, Outcome, Pose, SparseModel, State, Tracks, TwoView
-from ..records.quality import Quality
+from ..records.quality import ELSEWHERE, Quality, stretches_of
 from .aids.odometry import Odometry
 from .aids.poses import PoseCheck
 from .aids.verdict import OdometryVerdict
@@ -24,6 +25,7 @@ from .photo_map import NO_POINT, PAIR, VIEW, PhotoMap
 from .photo_polish import compress
 
 STATE_PREFIX = "photos/"
+UNMATCHED = "the photo shares too little with any posed one"
 ARRAYS = [field.name for field in dataclasses.fields(PhotoMap) if field.name not in ("cameras", "loops")]
 
 
@@ -39,6 +41,7 @@ class PhotoSfm:
         self._metric_maps: list[int] = []
         self._gravity: dict[str, tuple[list[float], float]] = {}
         """By map: its up, and the error of that in degrees."""
+        self._uncertainties: dict[int, Uncertainty | None] = {}
         self._floors: dict[str, Verdict] = {}
         self._segments: dict[int, np.ndarray] = {}
         self._odometry, self._check = Odometry(timed=False), PoseCheck(poses) if poses else None
@@ -112,6 +115,8 @@ class PhotoSfm:
             else:
                 self._build()
             photos.compact()
+            maps = set(photos.views["map"].tolist()) - {-1}
+            self._uncertainties = {map_id: photos.uncertainty(photos.members(map_id)) for map_id in maps}
             self._corrections += 1
             sightings = self._sightings(np.flatnonzero(photos.views["map"] >= 0))
             return self._update(sightings, _covisible(sightings))
@@ -148,8 +153,17 @@ class PhotoSfm:
                 maps=len(set(photos.views["map"].tolist()) - {-1}),
                 loops=photos.loops,
                 up=np.array(up),
-                quality=self._with_aids(self._with_floor(Quality(gravity_deg=gravity_deg), map_id), map_id),
+                quality=self._with_aids(self._with_floor(self._quality(map_id, gravity_deg), map_id), map_id),
             )
+
+    def _quality(self, map_id: int, gravity_deg: float | None) -> Quality:
+        photos, views = self._photos, self._photos.members(map_id)
+        quality = Quality.of(
+            self._uncertainties.get(map_id), photos.world_from_cam[views], photos.views["given"][views].any()
+        )
+        own = np.sort(photos.views[self._stored_views * (len(photos.views) > self._stored_views) :], order="time")
+        causes = ["" if other == map_id else UNMATCHED if other < 0 else ELSEWHERE for other in own["map"].tolist()]
+        return dataclasses.replace(quality, gravity_deg=gravity_deg, unposed=stretches_of(own["time"].tolist(), causes))
 
     def state(self) -> dict[str, np.ndarray]:
         with self._lock:

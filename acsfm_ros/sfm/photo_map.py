@@ -11,6 +11,7 @@ from ..geometry.bundle import adjust
 from ..geometry.camera import Camera
 from ..geometry.poses import move_cameras
 from ..geometry.rays import move_rays, seen_from
+from ..geometry.uncertainty import DRAWS, Draws, Uncertainty
 from .photo_tracks import settle_links
 
 VIEW = np.dtype([("id", "i4"), ("camera", "i4"), ("time", "f8"), ("features", "i4"), ("map", "i4"), ("given", "?")])
@@ -155,6 +156,25 @@ class PhotoMap:
         if free.all():
             self.scale_px = CAUCHY_MEDIANS * float(np.median(result.errors_px)) + 1e-3
         self.release(features[result.errors_px > self.limits_px[seen_by]])
+
+    def uncertainty(self, views: np.ndarray) -> Uncertainty | None:
+        """Of one whole map."""
+        features, points = self.observations(views)
+        if not len(features):
+            return None
+        features, (used, numbers) = features[np.argsort(points, kind="stable")], np.unique(np.sort(points), False, True)
+        camera_ids, lens_of_view = np.unique(self.views["camera"][views], return_inverse=True)
+        cameras, seen_by = (
+            [self.cameras[key] for key in camera_ids.tolist()],
+            np.searchsorted(views, self.view_of[features]),
+        )
+        result = adjust(
+            self.world_from_cam[views], self.rays[used], np.array([camera.lens for camera in cameras]),
+            seen_by, numbers, self.pixels[features],
+            free=views != views[0], scale_px=self.limits_px[views].clip(self.scale_px), iterations=1,
+            lens_of_view=lens_of_view, free_lenses=np.array([not camera.calibrated for camera in cameras]), draws=DRAWS,
+        )  # fmt: skip
+        return Draws(result, seen_by, numbers).of(np.arange(len(views)))
 
     def widest_limit_px(self, view: int) -> float:
         return LARGEST_SHARE * float(np.hypot(*self.camera(view).size))

@@ -26,7 +26,7 @@ from .refine import FINAL_STRICTNESS, calibrate
 from .reports import covisible_with, sightings_of
 from .scale import Scale
 from .tracker import ADVICE, GIVEN, NO_PARALLAX, NOT_GIVEN, NOT_IN_MAP, UNPOSED, Tracker, snapshot_of
-from .trust import NO_DEPTH, Part, Trust, quality_of
+from .trust import NO_DEPTH, Part, Trust
 
 NO_PART = Part(-1, np.empty(0, int))
 
@@ -193,7 +193,7 @@ class IncrementalSfm:
         if not len(rows := part.rows):
             return Quality()
         is_levelled = part.id == self._world.keyframes["map"][rows[0]]  # a lesser part hangs on it by a loose step
-        quality = quality_of(self._world, part, is_given=self._given is not None)
+        quality = Quality.of(part.uncertainty, self._world.poses[rows], is_given=self._given is not None)
         quality = self._floor.added_to(
             replace(quality, gravity_deg=self._level.error_deg(rows) if is_levelled else None), rows
         )

@@ -10,8 +10,7 @@ from dataclasses import astuple, dataclass, fields, replace
 import numpy as np
 
 from ..geometry.poses import angle_of, invert
-from ..geometry.uncertainty import DRAWS, MOST_VIEWS, Draws, Uncertainty, spread_of
-from ..records import Quality
+from ..geometry.uncertainty import DRAWS, MOST_VIEWS, Draws, Uncertainty
 from .map import Map
 from .refine import Problem
 from .reports import sightings_of
@@ -20,7 +19,7 @@ from .start import FEWEST_SHARED
 MOST_POSITION, MOST_ORIENTATION_DEG = 0.1, 3.0
 """The uncertainty at which poses are of no use. That of the orientation may grow as drift does, in a long map."""
 PIECE_MARGIN, FEWEST_IN_PIECE = 0.7, 8
-"""Of many pieces some would pass by luck, so a piece must keep within this share of the limits, with so many keyframes."""
+"""Of many pieces some would pass by luck, so a piece is held to this share of the limits, and to this length."""
 SWEEP_RAD, SWEEP_RATIO = 1.0, 4.0
 """A camera that turned so far, and so many times as far as it moved in units of the scene's distance, all but stayed
 on the spot. Its orientations are the result, and its positions are given with their uncertainty, however large."""
@@ -83,7 +82,7 @@ class Trust:
         map_id = self._map_of(rows)
         if len(rows) > 1.2 * self._measured.get(map_id, (0, None))[0]:
             draws = self._draws(rows)
-            self._measured[map_id] = len(rows), draws and draws.of(rows)
+            self._measured[map_id] = len(rows), draws.of(rows) if draws else None
         return Part(map_id, rows, self._measured[map_id][1])
 
     def cause(self, rows: np.ndarray) -> str:
@@ -132,12 +131,3 @@ class Trust:
             and (is_sweep or uncertainty.position < margin * MOST_POSITION)
             and self._has_depth(rows)
         )
-
-
-def quality_of(world: Map, part: Part, is_given: bool) -> Quality:
-    """Given poses are as good as their source, which is not known."""
-    if (known := part.uncertainty) is None:
-        return Quality()
-    position = known.position * spread_of(world.poses[part.rows, :3, 3])
-    poses = (None, None) if is_given else (position, known.orientation_deg)
-    return Quality(known.reprojection_px, *poses, 100 * known.focal or None)
