@@ -13,7 +13,7 @@ from .bundle import Adjusted
 from .residuals import BEHIND_PX
 
 DRAWS = 16
-INFLATION, GROWTH, MOST_VIEWS = 0.65, 0.75, 100
+INFLATION, GROWTH, MOST_VIEWS = 0.5, 0.75, 100
 """Errors that views share do not average out. The factor is INFLATION * views^GROWTH, up to so many views."""
 MOST_IN_VIEW = 300
 """Nor do more observations than this make a view any surer."""

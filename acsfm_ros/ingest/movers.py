@@ -38,6 +38,8 @@ ITERATIONS, THOROUGH = 60, 500
 @dataclass
 class Mover:
     ids: np.ndarray
+    claimed: np.ndarray
+    """Its tracks that have not been reported yet, followed or not."""
     failures: int = 0
     """At so many keyframes no camera motion explained both it and the scene."""
     keyframes_left: int = SUSPICION
@@ -57,7 +59,7 @@ class Movers:
         self._keyframes: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=BASELINE)
         self._movers: list[Mover] = []
         self.found = np.empty(0, np.int64)
-        """All tracks that the last review put on a mover, not only those that are still followed."""
+        """The tracks that the last review proved to be on a mover."""
 
     def holds(self, ids: np.ndarray) -> np.ndarray:
         """Which of these tracks are on a mover."""
@@ -72,6 +74,9 @@ class Movers:
         self.found = self.found[:0]
         if self._keyframes:
             self._judge(ids, pixels)
+        for mover in self._movers:
+            if mover.is_proven:
+                self.found, mover.claimed = np.union1d(self.found, mover.claimed), mover.claimed[:0]
         if not self._movers:
             return np.ones(len(ids), bool)
         covered = np.zeros_like(allowed)
@@ -99,8 +104,10 @@ class Movers:
             if (group := self._commonest(moves, unclaimed, unclaimed)) is None:
                 return
             unclaimed, island, rest = unclaimed & ~group, self._island(moves[:, 2:], group, scene), scene & ~group
-            if self._is_surrounded(moves[:, 2:], island, rest) and self._misfits(moves, island, rest):
-                mover = Mover(shared[island])
+            if not self._is_surrounded(moves[:, 2:], island, rest):
+                continue
+            if self._is_surrounded(moves[:, 2:], island, self._dissenters(moves, island, rest)):
+                mover = Mover(shared[island], shared[island])
                 if not self._fit_together(moves, island, rest):
                     mover.fail()
                 if mover.failures or not self._movers:
@@ -120,8 +127,7 @@ class Movers:
                 group &= own
             island = group & own | self._island(moves[:, 2:], group, others)
             mover.ids, free = ids[island][_sentinels(moves[island, 2:])], free & ~island
-            if mover.is_proven:
-                self.found = np.union1d(self.found, ids[island])
+            mover.claimed = np.union1d(mover.claimed, ids[island])
         self._movers = [mover for mover in self._movers if len(mover.ids)]
 
     def _stays(self, mover: Mover, ids: np.ndarray, moves: np.ndarray, scene: np.ndarray) -> bool:
@@ -132,7 +138,7 @@ class Movers:
                 return False
             is_due = not mover.is_proven or mover.keyframes_left < PROBATION / 2
             can_tell = is_due and scene.sum() >= FEWEST_IN_SCENE
-            if can_tell and self._misfits(moves, own, scene) and not self._fit_together(moves, own, scene):
+            if can_tell and self._dissenters(moves, own, scene).any() and not self._fit_together(moves, own, scene):
                 mover.fail()
         return mover.keyframes_left > 0
 
@@ -165,15 +171,15 @@ class Movers:
         most = LARGEST_SHARE * self._camera.width * self._camera.height
         return bool(is_smaller and is_compact and _area(pixels[island]) < most)
 
-    def _misfits(self, moves: np.ndarray, island: np.ndarray, scene: np.ndarray) -> bool:
-        """Whether the scene has one motion, and that leaves the island unexplained."""
+    def _dissenters(self, moves: np.ndarray, island: np.ndarray, scene: np.ndarray) -> np.ndarray:
+        """Those of the scene that share its one motion, if that leaves the island unexplained. Else none."""
         flow_px = np.median(np.hypot(*(moves[scene, 2:] - moves[scene, :2]).T))
         for iterations in ITERATIONS, THOROUGH:
             errors_px = self._errors(moves, scene, iterations)
             limit_px = max(2 * MISFIT * _noise_px(errors_px, scene), MODEL_ERROR * flow_px)
             if np.median(errors_px[:, island], axis=1).min() <= limit_px:
-                return False
-        return True
+                return np.zeros_like(scene)
+        return scene & (errors_px[0] < MISFIT * _noise_px(errors_px, scene))
 
     def _fit_together(self, moves: np.ndarray, island: np.ndarray, scene: np.ndarray) -> bool:
         """Whether one motion explains both nearly as well as the scene's own explains it. A scene with little

@@ -90,11 +90,12 @@ class FrameIngest:
             return
         pixels = self._flow.pixels
         moved_px = np.hypot(*(pixels - self._last_pixels[np.searchsorted(self._last_ids, self._flow.ids)]).T)
-        stuck = moved_px < STUCK_PX
+        is_held = self._movers.holds(self._flow.ids)  # a mover that pauses must stay known
+        stuck = (moved_px < STUCK_PX) & ~is_held
         if stuck.any() and np.count_nonzero(moved_px > 10 * STUCK_PX) > len(pixels) / 2:
             for x, y in pixels[stuck] / 2:
                 cv2.circle(self._stuck, (round(x), round(y)), STUCK_RADIUS_PX // 2, STUCK_KEYFRAMES, cv2.FILLED)
-            self._flow.keep(self._stuck[pixels[:, 1].astype(int) // 2, pixels[:, 0].astype(int) // 2] == 0)
+            self._flow.keep(is_held | (self._stuck[pixels[:, 1].astype(int) // 2, pixels[:, 0].astype(int) // 2] == 0))
 
     def _is_keyframe_due(self, ids: np.ndarray, pixels: np.ndarray) -> bool:
         last, flow = self._last, self._flow

@@ -26,7 +26,9 @@ REPEATED = 2
 """Or only so many, for a keyframe that repeats an old one."""
 STEPS = 2
 RETRIED, RETRIED_EVERY = 12, 3
-"""So many of the newest keyframes are tested against their own tracks, at every third."""
+"""So many of the newest keyframes are tested against their own tracks, at every third,"""
+BARE = 0.9
+"""and at each that finds less than this share of the usual corners."""
 REVERSED_AT = (14, 26)
 """A map is tested against its reversal after so many keyframes."""
 CALIBRATING = 120
@@ -176,7 +178,8 @@ class Mapper:
         age = world.keyframes["id"][row] - world.keyframes["map"][row]
         is_own = rows[0] >= world.frozen
         refind(world, row, image)
-        is_retried = len(rows) <= ON_TRIAL or (age % RETRIED_EVERY == 0 and not is_anchored(world, row))
+        is_due = age % RETRIED_EVERY == 0 or world.keyframes["features"][row] < BARE * world.keyframes["features"].max()
+        is_retried = len(rows) <= ON_TRIAL or (is_due and not is_anchored(world, row))
         if is_own and is_retried and try_rebuilt(world, self.frames, rows[-RETRIED:]):
             return rows[-RETRIED:]
         refine(world, self._window(rows), STEPS)

@@ -13,16 +13,17 @@ from ..geometry.poses import angle_of, invert
 from ..geometry.uncertainty import DRAWS, MOST_VIEWS, Draws, Uncertainty
 from .map import Map
 from .refine import Problem
-from .reports import sightings_of
 from .start import FEWEST_SHARED
 
-MOST_POSITION, MOST_ORIENTATION_DEG = 0.1, 3.0
-"""The uncertainty at which poses are of no use. That of the orientation may grow as drift does, in a long map."""
-PIECE_MARGIN, FEWEST_IN_PIECE = 0.7, 8
+MOST_POSITION, MOST_ORIENTATION_DEG = 0.08, 2.4
+"""A little under the errors at which poses are of no use. The second grows in a long map, as drift does."""
+PIECE_MARGIN, FEWEST_IN_PIECE = 0.5, 12
 """Of many pieces some would pass by luck, so a piece is held to this share of the limits, and to this length."""
-SWEEP_RAD, SWEEP_RATIO = 1.0, 4.0
+SWEEP_RAD, SWEEP_RATIO = 2.0, 4.0
 """A camera that turned so far, and so many times as far as it moved in units of the scene's distance, all but stayed
 on the spot. Its orientations are the result, and its positions are given with their uncertainty, however large."""
+ROUGH = 2.0
+"""A keyframe whose threshold is more than so many times the map's usual one is biased, and counts for less."""
 NO_DEPTH = "no parallax: move sideways"
 UNCERTAIN = "the poses are too uncertain to trust: the images are blurred, dark or bare, or the camera moved too little"
 
@@ -99,14 +100,18 @@ class Trust:
             return None
         problem.free[rows] = rows > problem.seen.rows.min()
         unknown = {key for key in world.keyframes["camera"][rows].tolist() if not world.cameras[key].calibrated}
-        draws = Draws(problem.solve(1, unknown, draws=DRAWS), problem.seen.rows, problem.seen.index)
+        seen, thresholds_px = problem.seen, problem.thresholds_px
+        weights = np.minimum(ROUGH * np.median(thresholds_px[rows]) / thresholds_px, 1)[seen.rows] ** 2
+        seen.pixels[:, 2:] *= weights[:, None]
+        result = problem.solve(1, unknown, draws=DRAWS)
+        draws = Draws(replace(result, errors_px=result.errors_px / weights), seen.rows, seen.index)
         for doubt in world.doubts:
             if (row := world.row_of(doubt["keyframe"])) is not None and row in rows:
                 draws.add_bend(rows[rows >= row], world.poses[row, :3, :3] @ doubt["turn"] / np.sqrt(2))
         return draws
 
     def _has_depth(self, rows: np.ndarray) -> bool:
-        return len(np.unique(sightings_of(self._world, rows)["point"])) >= FEWEST_SHARED
+        return np.count_nonzero(self._world.is_measured(self._world.points_of(rows))) >= 2 * FEWEST_SHARED
 
     def _trusted(self, rows: np.ndarray, draws: Draws) -> list[np.ndarray]:
         if self._passes(rows, draws, 1.0):
