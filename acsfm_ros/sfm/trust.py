@@ -11,7 +11,7 @@ import numpy as np
 
 from ..geometry.poses import angle_of, invert
 from ..geometry.uncertainty import DRAWS, MOST_VIEWS, Draws, Uncertainty
-from .map import Map
+from .map import MEASURED_PX, Map
 from .refine import Problem
 from .start import FEWEST_SHARED
 
@@ -111,7 +111,9 @@ class Trust:
         return draws
 
     def _has_depth(self, rows: np.ndarray) -> bool:
-        return np.count_nonzero(self._world.is_measured(self._world.points_of(rows))) >= 2 * FEWEST_SHARED
+        """A wrong lens or a rolling shutter gives a pan a little parallax too."""
+        parallax_px = self._world.points["parallax_px"][self._world.points_of(rows)]
+        return bool(np.count_nonzero(parallax_px > 2 * MEASURED_PX) >= FEWEST_SHARED)
 
     def _trusted(self, rows: np.ndarray, draws: Draws) -> list[np.ndarray]:
         if self._passes(rows, draws, 1.0):
