@@ -40,15 +40,15 @@ class Draws:
         self._poses, self._errors_px, self._views = adjusted.world_from_cam, adjusted.errors_px, views
         poses, lenses = np.split(adjusted.draws, [len(self._poses)], axis=1)
         self._draws = np.einsum("kij,dksj->sdki", self._poses[:, :3, :3], poses.reshape(DRAWS, -1, 2, 3))
-        self._bends, self._random = np.zeros_like(self._draws), np.random.default_rng(0)
+        self._bends = np.zeros_like(self._draws)
         self._focal = float(np.sqrt(np.square(lenses[..., 0]).mean(axis=0).max()))
         # Fitting a point takes three of its observations' 2 n degrees of freedom.
         self._shrink = max(1 - 1.5 * len(np.unique(points)) / len(points), 0.1) ** 0.5
 
-    def add_bend(self, views: np.ndarray, turn: np.ndarray) -> None:
+    def add_bend(self, views: np.ndarray, turn: np.ndarray, cause: int) -> None:
         """An error that no covariance shows: these poses may be turned together about the first, by a rotation vector
-        of this RMS size."""
-        signs, centres = self._random.choice([-1, 1], (DRAWS, 1, 1)), self._poses[views, :3, 3]
+        of this RMS size. Bends of one cause come together."""
+        signs, centres = np.random.default_rng(cause).choice([-1, 1], (DRAWS, 1, 1)), self._poses[views, :3, 3]
         self._bends[0][:, views] += signs * turn
         self._bends[1][:, views] += signs * np.cross(turn, centres - centres[0])
 

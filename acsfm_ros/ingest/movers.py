@@ -27,7 +27,7 @@ MISFIT, FINEST_PX = 4.0, 0.2
 """Corners do not share a motion if they miss it by so many times the scene's median error, which is at least this."""
 MODEL_ERROR = 0.1
 """A still thing may miss the scene's motion by this share of the flow, through a wrong lens or a rolling shutter."""
-PROBATION, SUSPICION = 20, 2
+PROBATION, SUSPICION = 60, 2
 """A mover returns to the scene once it has fitted at so many keyframes in a row, and sooner if it never failed to."""
 SENTINELS, MARGIN_PX = 60, 12
 """So many of a mover's corners are still followed, to know where it is. No others are kept this near to their hull."""
@@ -136,7 +136,7 @@ class Movers:
         if own.sum() >= FEWEST_ON_ISLAND:
             if _area(moves[own, 2:]) > LARGEST_SHARE * self._camera.width * self._camera.height:
                 return False
-            is_due = not mover.is_proven or mover.keyframes_left < PROBATION / 2
+            is_due = not mover.is_proven or mover.keyframes_left < PROBATION - 10
             can_tell = is_due and scene.sum() >= FEWEST_IN_SCENE
             if can_tell and self._dissenters(moves, own, scene).any() and not self._fit_together(moves, own, scene):
                 mover.fail()
@@ -199,7 +199,9 @@ class Movers:
         if fit.outcome == Outcome.ROTATION_ONLY:
             return camera.focal_px * np.linalg.norm(after - turned, axis=2)
         normals = np.cross(motions[:, None, :3, 3], turned)
-        return camera.focal_px * np.abs((normals * after).sum(axis=2)) / (np.linalg.norm(normals, axis=2) + 1e-12)
+        across = np.abs((normals * after).sum(axis=2)) / (np.linalg.norm(normals, axis=2) + 1e-12)
+        is_behind = (np.cross(after, turned) * normals).sum(axis=2) < 0  # it moves along its line, but the wrong way
+        return camera.focal_px * np.where(is_behind, np.linalg.norm(after - turned, axis=2), across)
 
 
 def _noise_px(errors_px: np.ndarray, scene: np.ndarray) -> float:

@@ -54,8 +54,8 @@ CAMERA = np.dtype(
     ],
     align=True,
 )
-DOUBT = np.dtype([("keyframe", "i4"), ("turn", "f8", 3)], align=True)
-"""Another version of the map fits as well, in which all from this keyframe on is turned so, in the keyframe's frame."""
+DOUBT = np.dtype([("version", "i4"), ("keyframe", "i4"), ("turn", "f8", 3)], align=True)
+"""Another version of the map fits as well. In it, all from this keyframe on is turned so, in the keyframe's frame."""
 MEASURED_PX = 6.0
 """A point's depth counts as measured above this parallax."""
 DEPTH_PRIOR_PX = 0.1

@@ -28,7 +28,7 @@ STEPS = 2
 RETRIED, RETRIED_EVERY = 12, 3
 """So many of the newest keyframes are tested against their own tracks, at every third,"""
 BARE = 0.9
-"""and at each that finds less than this share of the usual corners."""
+"""and at each soon after one that found less than this share of the usual corners."""
 REVERSED_AT = (14, 26)
 """A map is tested against its reversal after so many keyframes."""
 CALIBRATING = 120
@@ -178,9 +178,9 @@ class Mapper:
         age = world.keyframes["id"][row] - world.keyframes["map"][row]
         is_own = rows[0] >= world.frozen
         refind(world, row, image)
-        is_due = age % RETRIED_EVERY == 0 or world.keyframes["features"][row] < BARE * world.keyframes["features"].max()
-        is_retried = len(rows) <= ON_TRIAL or (is_due and not is_anchored(world, row))
-        if is_own and is_retried and try_rebuilt(world, self.frames, rows[-RETRIED:]):
+        is_bare = world.keyframes["features"][rows[-RETRIED // 2 :]].min() < BARE * world.keyframes["features"].max()
+        is_retried = len(rows) <= ON_TRIAL or ((is_bare or age % RETRIED_EVERY == 0) and not is_anchored(world, row))
+        if is_own and is_retried and try_rebuilt(world, self.frames, rows[-RETRIED:], settled=not is_bare):
             return rows[-RETRIED:]
         refine(world, self._window(rows), STEPS)
         measure_distance(world, row)

@@ -8,7 +8,7 @@ from that, and the two versions are adjusted and compared on the same observatio
 import cv2
 import numpy as np
 
-from ..geometry.poses import angle_of, invert, move_cameras
+from ..geometry.poses import invert, move_cameras
 from ..geometry.rays import RHO, distances_from, move_rays
 from .frames import Frames
 from .locate import locate, refine_pose
@@ -24,11 +24,11 @@ LEAST_DOUBT_RAD = 0.05
 """Versions that end closer together are one, not yet fully adjusted."""
 
 
-def try_rebuilt(world: Map, frames: Frames, rows: np.ndarray) -> bool:
+def try_rebuilt(world: Map, frames: Frames, rows: np.ndarray, settled: bool) -> bool:
     """Adopt another version of these keyframes, the last of their map, if it fits better. Say whether one did."""
     if (first := first_partner(world, rows)) is None:
         return False
-    pair, origin = poses_from_pair(world, first, rows[-1], settled=True), world.poses[first, :3, 3]
+    pair, origin = poses_from_pair(world, first, rows[-1], settled), world.poses[first, :3, 3]
     if not pair.rivals:
         return False
     shifts = np.array([world.poses[rows[-1]], *(rival.world_from_cam for rival in pair.rivals)])[:, :3, 3] - origin
@@ -45,7 +45,7 @@ def try_rebuilt(world: Map, frames: Frames, rows: np.ndarray) -> bool:
     ours, theirs, share = problem.compare(start, STEPS)
     problem.adopt(theirs if share < BETTER else ours)
     if share < BETTER:
-        world.doubts = world.doubts[world.doubts["keyframe"] < world.keyframes["id"][rows[0]]]
+        world.doubts = world.doubts[world.doubts["version"] <= world.keyframes["id"][rows[0]]]
         settle(world, frames, rows)
     elif share < 1 / BETTER:
         _doubt(world, rows, theirs.world_from_cam[rows])
@@ -53,14 +53,15 @@ def try_rebuilt(world: Map, frames: Frames, rows: np.ndarray) -> bool:
 
 
 def _doubt(world: Map, rows: np.ndarray, others: np.ndarray) -> None:
-    """Note where two versions that fit alike part ways. It is one doubt for as long as it is in the window."""
-    gaps = others[:, :3, :3] @ world.poses[rows, :3, :3].swapaxes(1, 2)
-    angles = angle_of(gaps[0].T @ gaps)
-    row = rows[np.argmax(angles >= angles[-1] / 2)]
-    turn = world.poses[row, :3, :3].T @ cv2.Rodrigues(gaps[0].T @ gaps[-1])[0][:, 0]
-    is_recent = world.doubts["keyframe"] >= world.keyframes["id"][rows[0]]
-    if angles[-1] > max([LEAST_DOUBT_RAD, *np.linalg.norm(world.doubts["turn"][is_recent], axis=1)]):
-        world.doubts = np.append(world.doubts[~is_recent], np.array([(world.keyframes["id"][row], turn)], DOUBT))
+    """Note how a version that fits alike parts from the map. Of those that overlap, the one that parts most counts."""
+    ids, rotations = world.keyframes["id"][rows], world.poses[rows, :3, :3]
+    gaps = others[:, :3, :3] @ rotations.swapaxes(1, 2)
+    steps = rotations[1:].swapaxes(1, 2) @ gaps[:-1].swapaxes(1, 2) @ gaps[1:] @ rotations[1:]
+    doubts = np.array([(ids[-1], key, cv2.Rodrigues(step)[0][:, 0]) for key, step in zip(ids[1:], steps)], DOUBT)
+    overlaps = world.doubts["version"] > ids[0]
+    sizes = [np.linalg.norm(each["turn"].sum(axis=0)) for each in (doubts, world.doubts[overlaps])]
+    if sizes[0] > max(sizes[1], LEAST_DOUBT_RAD):
+        world.doubts = np.append(world.doubts[~overlaps], doubts)
 
 
 def _grown(

@@ -40,6 +40,7 @@ class Problem:
             self.free[self.seen.rows.min()] = False
         thresholds_px = world.keyframes["threshold_px"]  # 0 for a map's first keyframe, which nothing located
         self.thresholds_px = np.maximum(thresholds_px, np.sort(thresholds_px[rows])[len(rows) // 2] or 1.0)
+        self.priors_px = np.full(len(self.seen.points), DEPTH_PRIOR_PX)
 
     def solve(
         self,
@@ -60,7 +61,7 @@ class Problem:
             free=self.free, scale_px=strictness * self.thresholds_px, iterations=iterations,
             lens_of_view=np.searchsorted(ids, world.keyframes["camera"]),
             free_lenses=np.array([key in lenses for key in ids]), free_focals=free_focals,
-            depth_prior=np.column_stack([prior_rho, (DEPTH_PRIOR_PX / prior_rho) ** 2]),
+            depth_prior=np.column_stack([prior_rho, (self.priors_px / prior_rho) ** 2]),
             spans=np.vstack([weighted_spans(world, np.flatnonzero(self.free)), self._gauge()]), draws=draws,
         )  # fmt: skip
 

@@ -103,11 +103,15 @@ class Trust:
         seen, thresholds_px = problem.seen, problem.thresholds_px
         weights = np.minimum(ROUGH * np.median(thresholds_px[rows]) / thresholds_px, 1)[seen.rows] ** 2
         seen.pixels[:, 2:] *= weights[:, None]
+        # A depth's prior is its own estimate, and proves nothing. Only across a turn on the spot must it carry the scale.
+        is_turned = world.keyframes["turned"] | np.append(world.keyframes["turned"][1:], False)
+        problem.priors_px[~np.isin(np.arange(len(seen.points)), seen.index[is_turned[seen.rows]])] /= 100
         result = problem.solve(1, unknown, draws=DRAWS)
         draws = Draws(replace(result, errors_px=result.errors_px / weights), seen.rows, seen.index)
         for doubt in world.doubts:
             if (row := world.row_of(doubt["keyframe"])) is not None and row in rows:
-                draws.add_bend(rows[rows >= row], world.poses[row, :3, :3] @ doubt["turn"] / np.sqrt(2))
+                turn = world.poses[row, :3, :3] @ doubt["turn"] / np.sqrt(2)  # it is as likely right as the map
+                draws.add_bend(rows[rows >= row], turn, int(doubt["version"]))
         return draws
 
     def _has_depth(self, rows: np.ndarray) -> bool:
