@@ -72,11 +72,15 @@ class Draws:
         errors_px = self._errors_px[np.isin(self._views, views)]
         median_px = float(np.median(errors_px)) if len(errors_px) else BEHIND_PX
         noise_px = median_px / RAYLEIGH_MEDIAN / self._shrink
-        gain = noise_px * max(INFLATION * min(len(views), MOST_VIEWS) ** GROWTH, 1)
+        gain = noise_px * inflation(len(views))
         gain *= min(max((noise_px / USUAL_NOISE_PX) ** 2, 1), MOST_EXCESS)
         gain *= max(len(errors_px) / len(views) / MOST_IN_VIEW, 1) ** 0.5
         turns, shifts = gain * self._draws[:, :, views] + self._bends[:, :, views]
         return median_px, gain, turns, shifts
+
+
+def inflation(views: int) -> float:
+    return max(INFLATION * min(views, MOST_VIEWS) ** GROWTH, 1.0)
 
 
 def spread_of(centres: np.ndarray) -> float:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from ..geometry.camera import Camera
-from ..geometry.patches import Packed, cut, mark, pack, smooth, upright
+from ..geometry.patches import SIDE, Packed, cut, mark, pack, smooth, upright
 from ..geometry.poses import BODY_FROM_OPTICAL, angle_of, invert
 from ..geometry.rays import RHO
 from ..records import Keyframe
@@ -46,7 +46,7 @@ class Mapper:
         self._keyframes: dict[int, Keyframe] = {}
         self._newest_image: tuple[int, Packed] | None = None
         self._moving = np.empty(0, np.int64)
-        """While a map is young, the tracks that must get no points."""
+        """The tracks of movers, gathered while the map is young."""
         self._calibrated_at = 0
 
     def image_of(self, keyframe: int) -> Packed | None:
@@ -66,29 +66,29 @@ class Mapper:
         return np.union1d(rebuilt, rows) if rebuilt is not None and len(rows) else rows
 
     def _disown(self, moving: np.ndarray) -> np.ndarray | None:
-        """Take the points of these tracks out of the map. Gives its rows if it was built again without them."""
+        """Take a mover's points out of the map. Gives the map's rows if it was built again without them."""
         world = self.world
         rows = world.rows_of(world.keyframes["map"][-1])
-        ids, track_ids = world.keyframes["id"], self.frames.track_ids
-        recent = [row for row in rows[-YOUNG:] if ids[row] in track_ids]
-        points = [world.seen[row, common(track_ids[ids[row]], moving)[0]] for row in recent]
-        points = np.setdiff1d(np.concatenate([[-1], *points]), -1)
+        recent = {
+            row: self._keyframes[key] for row in rows[-YOUNG:] if (key := world.keyframes["id"][row]) in self._keyframes
+        }
+        is_young = len(recent) == len(rows) == world.count - rows[0] and not world.keyframes["metric"][-1]
+        self._moving = np.union1d(self._moving, moving) if is_young else moving
+        on_mover = {row: _on_mover(keyframe, self._moving, is_young) for row, keyframe in recent.items()}
+        points = np.setdiff1d(
+            np.concatenate([[-1], *(world.seen[row, np.flatnonzero(on)] for row, on in on_mover.items())]), -1
+        )
         has_misled = np.count_nonzero(world.is_measured(points)) >= FEWEST_INLIERS
         seen = world.observations(points)
         world.observe(seen.rows[own := seen.rows >= world.frozen], seen.slots[own], -1)
-        is_young = len(recent) == len(rows) == world.count - rows[0] and all(
-            ids[row] in self._keyframes for row in rows
-        )
-        self._moving = np.union1d(self._moving, moving) if is_young else moving[:0]
-        if not is_young or not has_misled or world.keyframes["metric"][-1]:
+        if not (is_young and has_misled):
             return None
-        later = [self._keyframes[keyframe] for keyframe in ids[rows[1:]]]
         for row in rows[:0:-1]:
             world.remove_keyframe(row)
         world.keyframes["started"][-1], world.keyframes["threshold_px"][-1] = False, 0
         forget_depths(world, rows[:1])
-        for keyframe in later:
-            self._grow(keyframe, np.isin(keyframe.track_ids, self._moving))
+        for row in rows[1:]:
+            self._grow(recent[row], on_mover[row])
         if world.keyframes["started"][-1]:
             settle(world, self.frames, rows)
         return rows
@@ -235,6 +235,15 @@ class Mapper:
 def _keeps_scale(located: Located, rays: np.ndarray) -> bool:
     """With no measured point in view, a longer step past a farther scene fits just as well."""
     return bool(0.5 < np.median((located.rho / rays[:, RHO])[located.inliers]) < 2)
+
+
+def _on_mover(keyframe: Keyframe, moving: np.ndarray, with_hull: bool) -> np.ndarray:
+    """Which features are these tracks or, if asked for, lie among them: some will have ended before it was found."""
+    is_on = np.isin(keyframe.track_ids, moving)
+    if not with_hull or is_on.sum() < FEWEST_INLIERS:
+        return is_on
+    hull = cv2.convexHull(keyframe.pixels[is_on])
+    return np.array([cv2.pointPolygonTest(hull, pixel, True) > -SIDE for pixel in keyframe.pixels.tolist()])
 
 
 def _packed(keyframe: Keyframe) -> Packed:

@@ -10,15 +10,16 @@ from dataclasses import astuple, dataclass, fields, replace
 import numpy as np
 
 from ..geometry.poses import angle_of, invert
-from ..geometry.uncertainty import DRAWS, MOST_VIEWS, Draws, Uncertainty
+from ..geometry.uncertainty import DRAWS, MOST_VIEWS, Draws, Uncertainty, inflation
 from .map import MEASURED_PX, Map
 from .refine import Problem
 from .start import FEWEST_SHARED
 
 MOST_POSITION, MOST_ORIENTATION_DEG = 0.08, 2.4
 """A little under the errors at which poses are of no use. The second grows in a long map, as drift does."""
-PIECE_MARGIN, FEWEST_IN_PIECE = 0.5, 12
-"""Of many pieces some would pass by luck, so a piece is held to this share of the limits, and to this length."""
+PIECE_MARGIN, FEWEST_IN_PIECE = 0.8, 12
+"""Of many pieces some would pass by luck, so a piece is held to this share of the limits, and to this length.
+It is not taken to be any surer for being short."""
 SWEEP_RAD, SWEEP_RATIO = 2.0, 4.0
 """A camera that turned so far, and so many times as far as it moved in units of the scene's distance, all but stayed
 on the spot. Its orientations are the result, and its positions are given with their uncertainty, however large."""
@@ -128,8 +129,12 @@ class Trust:
             start, end = waiting.pop()
             cut = start + 1 + int(looseness[start : end - 1].argmax())
             for side in (start, cut), (cut, end):
-                if len(piece := rows[slice(*side)]) >= FEWEST_IN_PIECE:
-                    pieces.append(piece) if self._passes(piece, draws, PIECE_MARGIN) else waiting.append(side)
+                if len(piece := rows[slice(*side)]) < FEWEST_IN_PIECE:
+                    continue
+                if self._passes(piece, draws, PIECE_MARGIN * inflation(len(piece)) / inflation(len(rows))):
+                    pieces.append(piece)
+                else:
+                    waiting.append(side)
         return pieces
 
     def _passes(self, rows: np.ndarray, draws: Draws, margin: float) -> bool:
