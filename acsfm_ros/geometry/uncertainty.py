@@ -45,12 +45,12 @@ class Draws:
         # Fitting a point takes three of its observations' 2 n degrees of freedom.
         self._shrink = max(1 - 1.5 * len(np.unique(points)) / len(points), 0.1) ** 0.5
 
-    def add_bend(self, views: np.ndarray, turn: np.ndarray, cause: int) -> None:
-        """An error that no covariance shows: these poses may be turned together about the first, by a rotation vector
-        of this RMS size. Bends of one cause come together."""
+    def add_bend(self, views: np.ndarray, turn: np.ndarray, growth: float, cause: int) -> None:
+        """An error that no covariance shows: these poses may be turned together about the first, by a rotation vector,
+        and scaled by a share, of these RMS sizes. Bends of one cause come together."""
         signs, centres = np.random.default_rng(cause).choice([-1, 1], (DRAWS, 1, 1)), self._poses[views, :3, 3]
         self._bends[0][:, views] += signs * turn
-        self._bends[1][:, views] += signs * np.cross(turn, centres - centres[0])
+        self._bends[1][:, views] += signs * (np.cross(turn, centres - centres[0]) + growth * (centres - centres[0]))
 
     def of(self, views: np.ndarray) -> Uncertainty:
         """Of these poses, taken as a map of their own."""

@@ -11,7 +11,8 @@ import numpy as np
 
 from ..geometry.poses import angle_of, invert
 from ..geometry.uncertainty import DRAWS, MOST_VIEWS, Draws, Uncertainty, inflation
-from .map import MEASURED_PX, Map
+from .locate import FEWEST_INLIERS
+from .map import MEASURED_PX, Map, Observations
 from .refine import Problem
 from .start import FEWEST_SHARED
 
@@ -112,7 +113,10 @@ class Trust:
         for doubt in world.doubts:
             if (row := world.row_of(doubt["keyframe"])) is not None and row in rows:
                 turn = world.poses[row, :3, :3] @ doubt["turn"] / np.sqrt(2)  # it is as likely right as the map
-                draws.add_bend(rows[rows >= row], turn, int(doubt["version"]))
+                draws.add_bend(rows[rows >= row], turn, 0, int(doubt["version"]))
+        for row in rows[1:-1][_straddling(seen, world.count)[rows[1:-1]] < FEWEST_INLIERS]:
+            if np.isnan(world.keyframes["odometry"][row, 0]):  # so few points may be mismatches: the scale is open
+                draws.add_bend(rows[rows >= row], np.zeros(3), 1, int(row))
         return draws
 
     def _has_depth(self, rows: np.ndarray) -> bool:
@@ -147,3 +151,10 @@ class Trust:
             and (is_sweep or uncertainty.position < margin * MOST_POSITION)
             and self._has_depth(rows)
         )
+
+
+def _straddling(seen: Observations, count: int) -> np.ndarray:
+    """For each of so many rows, how many points are seen both before and after it."""
+    starts = np.searchsorted(seen.index, np.arange(len(seen.points) + 1))
+    first, last = seen.rows[starts[:-1]], seen.rows[starts[1:] - 1]
+    return np.cumsum(np.bincount(first + 1, minlength=count + 1) - np.bincount(last, minlength=count + 1))
