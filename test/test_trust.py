@@ -102,6 +102,13 @@ def test_a_map_is_cut_where_it_is_in_doubt_and_the_verdict_is_stored(lap):
     assert set(sfm.update().map_ids) == {first.map_id, second.map_id}
 
 
+def test_nothing_is_localised_in_a_map_that_was_withheld(lap):
+    state, config = lap.sfm.state(), Config(localize=True)
+    sfm = IncrementalSfm(config, state=state | {"trusted": state["trusted"][:0]})
+    result = run(islice(render_walk(480, camera=SMALL), 0, 60, 3), config, sfm=sfm, stored=lap.keyframes)
+    assert all(pose.world_from_cam is None for pose in result.poses) and not result.posed
+
+
 def test_a_slight_doubt_only_adds_to_the_uncertainty(lap):
     (sfm := IncrementalSfm(SPARSE, state=with_doubt(lap, 0.03)[0])).finish()
     assert len(sfm.model().trajectory) == 160

@@ -1,6 +1,6 @@
 """Frames, loops and stored maps are accepted only on evidence that could have failed."""
 
-from itertools import islice
+from itertools import islice, pairwise
 
 import cv2
 import numpy as np
@@ -50,7 +50,7 @@ def test_no_track_leads_from_one_frame_of_noise_to_the_next(grain_px):
     ingest = FrameIngest(Config())
     seen = [ingest.add(frame) for frame in frames_of(noise(grain_px, 8), None)]
     assert len(seen[0][0].ids) > 100
-    assert not any(np.isin(after.ids, before.ids).any() for (before, _), (after, _) in zip(seen, seen[1:]))
+    assert not any(np.isin(after.ids, before.ids).any() for (before, _), (after, _) in pairwise(seen))
 
 
 def test_noise_gives_no_reconstruction_and_leaves_a_stored_map_alone(tmp_path):

@@ -43,7 +43,7 @@ def find_tie(world: Map, pair: TwoView, image: Packed) -> Tie | None:
     held, moved = world.row_of(pair.first), world.row_of(pair.second)
     if held is None or moved is None or moved < world.frozen or pair.outcome == Outcome.NONE_YET:
         return None
-    if not world.keyframes["started"][[held, moved]].any():
+    if not world.keyframes["started"][[held] if held < world.frozen else [held, moved]].any():
         return None
     if ties_of(world, moved)[held] >= FEWEST_SHARED:
         return None

@@ -6,13 +6,14 @@ import cv2
 import numpy as np
 
 from ..geometry.camera import Camera
-from ..geometry.patches import SIDE, Packed, cut, mark, pack, smooth, upright
+from ..geometry.patches import Packed, cut, mark, pack, smooth, upright
 from ..geometry.poses import BODY_FROM_OPTICAL, angle_of, invert
 from ..geometry.rays import RHO
 from ..records import Keyframe
 from .frames import Frames
 from .locate import FEWEST_INLIERS, Located, best_of, is_doubtful, locate, refine_pose
 from .map import Map
+from .moving import on_mover, remove_points
 from .rebuild import try_rebuilt
 from .refind import is_anchored, refind
 from .refine import PATIENCE, calibrate, measure_distance, refine
@@ -32,10 +33,9 @@ BARE = 0.9
 REVERSED_AT = (14, 26)
 """A map is tested against its reversal after so many keyframes."""
 CALIBRATING = 120
-REMEMBERED = 48
-"""So many of the newest keyframes' images are kept, to verify the pairs that are answered late."""
-YOUNG = 20
-"""Up to so many keyframes, a map is built again if part of it turns out to have moved."""
+REMEMBERED = 24
+"""So many of the newest keyframes' images are kept: to verify pairs that are answered late, and to build a map of no
+more keyframes again if part of it turns out to have moved."""
 TWIN_SHIFT, TWIN_ANGLE_RAD = 0.02, 0.1
 """A keyframe this near to an older one, as a share of the scene's distance and in angle, adds nothing."""
 
@@ -69,26 +69,19 @@ class Mapper:
         """Take a mover's points out of the map. Gives the map's rows if it was built again without them."""
         world = self.world
         rows = world.rows_of(world.keyframes["map"][-1])
-        recent = {
-            row: self._keyframes[key] for row in rows[-YOUNG:] if (key := world.keyframes["id"][row]) in self._keyframes
-        }
+        kept = {row: self._keyframes.get(world.keyframes["id"][row]) for row in rows[-REMEMBERED:]}
+        recent = {row: keyframe for row, keyframe in kept.items() if keyframe}
         is_young = len(recent) == len(rows) == world.count - rows[0] and not world.keyframes["metric"][-1]
         self._moving = np.union1d(self._moving, moving) if is_young else moving
-        on_mover = {row: _on_mover(keyframe, self._moving, is_young) for row, keyframe in recent.items()}
-        points = np.setdiff1d(
-            np.concatenate([[-1], *(world.seen[row, np.flatnonzero(on)] for row, on in on_mover.items())]), -1
-        )
-        has_misled = np.count_nonzero(world.is_measured(points)) >= FEWEST_INLIERS
-        seen = world.observations(points)
-        world.observe(seen.rows[own := seen.rows >= world.frozen], seen.slots[own], -1)
-        if not (is_young and has_misled):
+        features = {row: on_mover(keyframe, self._moving, is_young) for row, keyframe in recent.items()}
+        if not (remove_points(world, features) and is_young):
             return None
         for row in rows[:0:-1]:
             world.remove_keyframe(row)
         world.keyframes["started"][-1], world.keyframes["threshold_px"][-1] = False, 0
         forget_depths(world, rows[:1])
         for row in rows[1:]:
-            self._grow(recent[row], on_mover[row])
+            self._grow(recent[row], features[row])
         if world.keyframes["started"][-1]:
             settle(world, self.frames, rows)
         return rows
@@ -235,15 +228,6 @@ class Mapper:
 def _keeps_scale(located: Located, rays: np.ndarray) -> bool:
     """With no measured point in view, a longer step past a farther scene fits just as well."""
     return bool(0.5 < np.median((located.rho / rays[:, RHO])[located.inliers]) < 2)
-
-
-def _on_mover(keyframe: Keyframe, moving: np.ndarray, with_hull: bool) -> np.ndarray:
-    """Which features are these tracks or, if asked for, lie among them: some will have ended before it was found."""
-    is_on = np.isin(keyframe.track_ids, moving)
-    if not with_hull or is_on.sum() < FEWEST_INLIERS:
-        return is_on
-    hull = cv2.convexHull(keyframe.pixels[is_on])
-    return np.array([cv2.pointPolygonTest(hull, pixel, True) > -SIDE for pixel in keyframe.pixels.tolist()])
 
 
 def _packed(keyframe: Keyframe) -> Packed:

@@ -8,9 +8,8 @@ from ..config import Config
 from ..errors import InputError
 from ..geometry.patches import Packed
 from ..geometry.poses import Trajectory
-from ..geometry.rays import positions
-from ..records import Home, Keyframe, MapUpdate, Pose, SparseModel, State, Tracks, TwoView
-from ..records.quality import ELSEWHERE, Quality, Stretch, stretches_of
+from ..records import Home, Keyframe, MapUpdate, Pose, SparseModel, Tracks, TwoView
+from ..records.quality import Quality
 from .aids.poses import PoseCheck
 from .alignment import Alignment
 from .floor import Floor
@@ -21,14 +20,12 @@ from .level import Level
 from .loops import Tie, close_loop, find_revisit, find_tie, merge_maps
 from .map import Map
 from .mapper import Mapper
-from .pose_graph import edges_of
 from .refine import FINAL_STRICTNESS, calibrate
 from .reports import covisible_with, sightings_of
+from .results import NO_PART, Results
 from .scale import Scale
-from .tracker import ADVICE, GIVEN, NO_PARALLAX, NOT_GIVEN, NOT_IN_MAP, UNPOSED, Tracker, snapshot_of
-from .trust import NO_DEPTH, Part, Trust
-
-NO_PART = Part(-1, np.empty(0, int))
+from .tracker import GIVEN, NO_PARALLAX, NOT_IN_MAP, Tracker, snapshot_of
+from .trust import Part, Trust
 
 
 class IncrementalSfm:
@@ -58,7 +55,13 @@ class IncrementalSfm:
         self._floor = Floor(world, self._level, config.camera_height_m, state)
         self._scale, self._check = Scale(world, state), PoseCheck(poses) if poses else None
         self._alignment, self._tracker = Alignment(world, self._level, self._floor, self._scale), Tracker(poses)
-        self._trust = Trust(world, None if config.localize else state)
+        self._trust = Trust(world, state)
+        aids = [self._floor.added_to, self._scale.added_to]
+        if check := self._check:
+            aids.append(lambda quality, rows: check.added_to(quality))
+        self._results = Results(world, self._frames, self._trust, self._level, aids, poses is not None)
+        if config.localize:
+            self._trust.enforce(self._results.maps())
 
     @property
     def loops(self) -> int:
@@ -67,11 +70,10 @@ class IncrementalSfm:
 
     def stay_home(self, resumed: bool) -> None:
         """Give poses only in the home map. A stored map is that for good, unless its own run is being resumed."""
-        self._stays_home, world = True, self._world
-        if not (world.home.is_final or (resumed and world.home.map_id >= 0)) and len(
-            rows := next(iter(self._maps()), NO_PART.rows)
-        ):
-            world.home = Home(int(world.keyframes["map"][rows[0]]), bool(world.keyframes["metric"][rows[0]]), True)
+        self._stays_home, world, maps = True, self._world, self._results.maps()
+        if maps and not (world.home.is_final or (resumed and world.home.map_id >= 0)):
+            first = world.keyframes[maps[0][0]]
+            world.home = Home(int(first["map"]), bool(first["metric"]), True)
 
     def begin_recording(self) -> None:
         """The frames to come are counted, and their path is given, apart from the stored ones."""
@@ -121,7 +123,7 @@ class IncrementalSfm:
         if self._check:
             self._check.finish()
         settled: set[int] = set()  # a lens is found in the largest map that it filmed
-        for rows in self._maps() if self._frames.track_ids else ():
+        for rows in self._results.maps() if self._frames.track_ids else ():
             if self._given is None:
                 self._scale.review(rows)
                 for _ in range(0 if world.camera_of(rows[-1]).calibrated else 2):  # each moves the lens's prior on
@@ -138,14 +140,18 @@ class IncrementalSfm:
             settled.update(world.keyframes["camera"][rows].tolist())
             self._corrections += 1
             self._publish(rows[:0])
-        for rows in self._maps():
+        for rows in self._results.maps():
             if not self._trust.is_judged(rows):  # as a killed run left it
                 self._trust.judge(rows, keep_all=self._given is not None or self._config.localize)
         return self.update()
 
     def update(self) -> MapUpdate:
-        """All maps as they stand, or their trusted parts once they are finished, with the largest as the active one."""
-        keyframes, parts, map_ids = self._world.keyframes, self._parts(), np.full(self._world.count, -1, np.int32)
+        """All maps as they stand or, once finished, their trusted parts. The largest is the active one."""
+        keyframes, parts, map_ids = (
+            self._world.keyframes,
+            self._results.parts(),
+            np.full(self._world.count, -1, np.int32),
+        )
         for part in parts:
             map_ids[part.rows] = part.id
         largest = parts[0] if parts else NO_PART
@@ -155,31 +161,16 @@ class IncrementalSfm:
     def model(self, map_id: int | None = None) -> SparseModel:
         """One whole map; by default the largest trusted part of any, with the others."""
         self._catch_up()
+        shown = parts = self._results.parts()
         if map_id is not None:
-            rows = self._world.rows_of(map_id)
-            return self._model(Part(map_id, rows) if len(rows) else NO_PART, self._parts())
-        largest, *others = (self._model(part, parts) for parts in [self._parts()] for part in parts or [NO_PART])
+            shown = [Part(map_id, rows)] if len(rows := self._world.rows_of(map_id)) else []
+        largest, *others = (self._results.model(part, parts, self._loops) for part in shown or [NO_PART])
         return replace(largest, others=tuple(others))
 
     def quality(self, map_id: int) -> Quality:
         """Of one whole map as it grows. Its uncertainties may be those of a few keyframes ago."""
         rows = self._world.rows_of(map_id)
-        return self._quality(self._trust.whole(rows) if len(rows) else NO_PART)
-
-    def _model(self, part: Part, parts: list[Part]) -> SparseModel:
-        world, keyframes, rows = self._world, self._world.keyframes, part.rows
-        sightings = sightings_of(world, rows)
-        points, sightings["point"] = np.unique(sightings["point"], return_inverse=True)
-        edges, counts = edges_of(world, rows)
-        (*earlier, trajectory), frames = self._frames.trajectories(world, rows)
-        return SparseModel(
-            dict(world.cameras), keyframes["id"][rows], world.poses[rows],
-            positions(world.points["ray"][points]), world.points["colour"][points], sightings,
-            keyframes["id"][edges[counts >= 10]], trajectory,
-            bool(keyframes["metric"][rows].any()), len(frames), len(parts), self._loops,
-            self._level.up(rows) if self._given is not None and len(rows) else np.array([0.0, 0.0, 1.0]),
-            tuple(earlier), replace(self._quality(part), unposed=self._unposed(frames, part, parts)), map_id=part.id,
-        )  # fmt: skip
+        return self._results.quality(self._trust.whole(rows) if len(rows) else NO_PART)
 
     def state(self) -> dict[str, np.ndarray]:
         """Copies of all that is needed to go on later."""
@@ -188,28 +179,6 @@ class IncrementalSfm:
         parts = self._world.state() | self._level.state() | self._floor.state() | self._trust.state()
         parts |= self._scale.state() | home_state(self._world.home)
         return parts | self._frames.state() | {"counts": counts}
-
-    def _quality(self, part: Part) -> Quality:
-        if not len(rows := part.rows):
-            return Quality()
-        is_levelled = part.id == self._world.keyframes["map"][rows[0]]  # a lesser part hangs on it by a loose step
-        quality = Quality.of(part.uncertainty, self._world.poses[rows], is_given=self._given is not None)
-        quality = self._floor.added_to(
-            replace(quality, gravity_deg=self._level.error_deg(rows) if is_levelled else None), rows
-        )
-        quality = self._scale.added_to(quality, rows)
-        return self._check.added_to(quality) if self._check else quality
-
-    def _unposed(self, frames: np.ndarray, own: Part, parts: list[Part]) -> tuple[Stretch, ...]:
-        """Which of these frames are not in this part, and why."""
-        ids, lost = self._world.keyframes["id"], ADVICE[State.LOST] if self._given is None else NOT_GIVEN
-        causes = dict.fromkeys(ids.tolist(), NOT_IN_MAP if self._config.localize else NO_DEPTH)
-        for rows in filter(self._trust.is_judged, self._maps()):
-            causes |= dict.fromkeys(ids[rows].tolist(), self._trust.cause(rows))
-        for part in (*parts, own):
-            causes |= dict.fromkeys(ids[part.rows].tolist(), "" if part is own else ELSEWHERE)
-        causes |= {GIVEN: "", UNPOSED: lost}
-        return stretches_of(frames["time"].tolist(), [causes.get(key, lost) for key in frames["keyframe"].tolist()])
 
     def _join(self, tie: Tie, image: Packed) -> np.ndarray:
         maps = self._world.keyframes["map"]
@@ -220,19 +189,6 @@ class IncrementalSfm:
     def _catch_up(self) -> None:
         while self._tracker.seen:
             self._frames.add(*self._tracker.seen.popleft())
-
-    def _maps(self) -> list[np.ndarray]:
-        """The rows of each started map, from the one with most frames; when localising, of each stored map."""
-        stored = self._world.keyframes[: self._world.frozen or None]
-        return sorted(map(self._world.rows_of, np.unique(stored["map"][stored["started"]])), key=self._rank)
-
-    def _parts(self) -> list[Part]:
-        """The largest first. A metric home counts as that, so that the saved grid is in the frame that a robot has."""
-        home, parts = self._world.home, [part for rows in self._maps() for part in self._trust.parts_of(rows)]
-        return sorted(parts, key=lambda part: (not (home.metric and part.id == home.map_id), self._rank(part.rows)))
-
-    def _rank(self, rows: np.ndarray) -> tuple[int, int]:
-        return -np.isin(self._frames.table["keyframe"], self._world.keyframes["id"][rows]).sum(), -len(rows)
 
     def _publish(self, rows: np.ndarray, culled: list[int] | None = None) -> MapUpdate:
         world = self._world

@@ -80,6 +80,16 @@ class Trust:
         parts.sort(key=lambda part: -len(part.rows))
         return [replace(part, id=map_id) for part in parts[:1]] + parts[1:]
 
+    def enforce(self, maps: list[np.ndarray]) -> None:
+        """Make each trusted part of these maps a map, and leave the rest unstarted, so that nothing is localised in it.
+        Only for a map that will not be stored again."""
+        keyframes = self._world.keyframes
+        for rows, parts in [(rows, self.parts_of(rows)) for rows in maps]:
+            keyframes["started"][rows], keyframes["map"][rows] = False, -1
+            for part in parts:
+                keyframes["started"][part.rows], keyframes["map"][part.rows] = True, part.id
+        self.forget()
+
     def whole(self, rows: np.ndarray) -> Part:
         """One map as it stands. It is measured again only when it has grown by a fifth, to bound the cost."""
         map_id = self._map_of(rows)
@@ -105,7 +115,7 @@ class Trust:
         seen, thresholds_px = problem.seen, problem.thresholds_px
         weights = np.minimum(ROUGH * np.median(thresholds_px[rows]) / thresholds_px, 1)[seen.rows] ** 2
         seen.pixels[:, 2:] *= weights[:, None]
-        # A depth's prior is its own estimate, and proves nothing. Only across a turn on the spot must it carry the scale.
+        # A depth's prior is its own estimate, and proves nothing. Only across a turn must it carry the scale.
         is_turned = world.keyframes["turned"] | np.append(world.keyframes["turned"][1:], False)
         problem.priors_px[~np.isin(np.arange(len(seen.points)), seen.index[is_turned[seen.rows]])] /= 100
         result = problem.solve(1, unknown, draws=DRAWS)
