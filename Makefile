@@ -2,7 +2,7 @@
 
 OUT ?= out/$(shell date +%Y%m%d-%H%M%S)
 TESTS ?= test
-BENCHMARKS ?= video gravity aids kernels estimators estimator_kernels scheduler photos dense anchors inputs long_runs live
+BENCHMARKS ?= video robustness gravity aids kernels estimators estimator_kernels scheduler photos dense anchors inputs long_runs live
 
 UV := .venv-uv/bin/uv
 PEERS := ../shared/tools/requirements.txt
