@@ -1,5 +1,6 @@
-"""`map` is one frame for as long as the map lives. These need neither ROS nor a clock."""
+"""`map` is one frame for as long as the map lives. Only the tests with a `probe` need ROS, and none a clock."""
 
+import json
 from dataclasses import replace
 
 import cv2
@@ -7,19 +8,26 @@ import numpy as np
 import pytest
 from video_scenes import CONFIG, SMALL, painted
 
-from acsfm_ros.geometry.poses import invert, pose_from
+from acsfm_ros.errors import InputError
+from acsfm_ros.geometry.poses import Trajectory, invert, pose_from
 from acsfm_ros.ingest import FrameIngest
+from acsfm_ros.io.map_file import MapFile
+from acsfm_ros.io.transforms import stamp_of
+from acsfm_ros.io.tum import read_tum
 from acsfm_ros.pairs import PairScheduler
 from acsfm_ros.ros.correction import Correction, Fix, MapChanges
 from acsfm_ros.ros.keeper import Keeper
 from acsfm_ros.ros.pairing import HISTORY_S, Pairing
+from acsfm_ros.ros.saving import OTHER_FRAME
 from acsfm_ros.ros.settings import Parameters
 from acsfm_ros.ros.stream import LOAD_BEATS, Load
 from acsfm_ros.sfm.home import NOT_JOINED
+from acsfm_ros.sfm.map import DOUBT
 from acsfm_ros.synthetic import render_walk, walk_through
 from acsfm_ros.twoview import PoseEstimator
 
 FIRST, DARK, AWAY, BACK = range(60), range(60, 63), range(95, 170), range(170, 240)
+WARN = 1
 
 
 @pytest.fixture(scope="module")
@@ -134,6 +142,108 @@ def test_a_restarted_node_without_scale_goes_on_in_the_same_map(walk, tmp_path):
     assert resumed.mapping.home == old.home
     resumed.close()
     assert Session(walk, tmp_path, map_file=str(old.file.path)).mapping.home.map_id == old.update.active_map
+
+
+def test_a_restart_while_localising_keeps_the_map(walk, tmp_path):
+    session = Session(walk, tmp_path)
+    session.play(FIRST[:25], DARK, AWAY, odometry=False)
+    session.close()
+    session = Session(walk, tmp_path, map_file=str(session.mapping.file.path), localize=True)
+    session.mapping.restart()
+    assert not is_silent(session.play(AWAY[:20], odometry=False))
+
+
+def stored(walk, folder, turn_rad=0.0):
+    """A metric map of the first wall. With `turn_rad`, a version whose second half is turned so far fits as well."""
+    session = Session(walk, folder / "stored")
+    session.play(FIRST)
+    session.close()
+    file = MapFile(session.mapping.file.path)
+    state = file.state()
+    middle = state["keyframes"]["id"][len(state["keyframes"]) // 2]
+    file.commit(state | {"doubts": np.array([(0, middle, (0, turn_rad, 0))], DOUBT)}, file.online())
+    file.close()
+    return file.path
+
+
+def test_localising_is_refused_where_all_was_withheld(walk, tmp_path):
+    session = Session(walk, tmp_path, map_file=str(path := stored(walk, tmp_path, 0.5)))
+    assert not session.mapping.finish()[1].has_poses
+    session.mapping.recorder.is_held = False
+    session.close()
+    with pytest.raises(InputError, match="no map that can be trusted"):
+        Session(walk, tmp_path, map_file=str(path), localize=True)
+
+
+@pytest.fixture(scope="module")
+def filmed(ros, walk):
+    """The same walk for the nodes, with the lights on."""
+    frames, truth = walk
+    path = Trajectory(np.array([frame.time for frame in frames]), truth)
+    return ros.Clip(map(render_walk(camera=SMALL, trajectory=path).image, range(len(path))), SMALL, path)
+
+
+def test_a_continued_map_counts_the_new_recording_and_is_unchanged_until_that_maps_something(
+    ros, probe, walk, filmed, tmp_path
+):
+    before = (path := stored(walk, tmp_path)).read_bytes()
+    probe.start("all_nodes", map_file=path, dense=False, max_tracks=CONFIG.max_tracks)
+    probe.listen("pose", "path")
+    player = ros.Player(probe, filmed, connect=False)
+    player.connect(AWAY[40])
+    player.wait_until_posed(player.send_image(np.zeros_like(filmed.images[0]), filmed.times[AWAY[41]]))
+    refusal = probe.call("save")
+    assert not refusal.success and "none of this recording's" in refusal.message and path.read_bytes() == before
+
+    player.play(BACK[-40:])
+    probe.wait(lambda: probe.heard["pose"] and stamp_of(probe.heard["pose"][-1]) == filmed.times[-1], "for the pose")
+    assert "poses are good to" in probe.call("save").message
+    report = json.loads((tmp_path / "out" / "report.json").read_text())
+    assert report["frames"] == len(probe.observed) and 35 <= report["posed"] <= 40
+    assert len(read_tum(tmp_path / "out" / "trajectory_online.tum")) == len(probe.heard["pose"])
+    assert len(read_tum(tmp_path / "out" / "earlier_trajectories" / "1.tum")) == len(FIRST)
+    probe.wait(lambda: len(probe.heard["path"][-1].poses) == len(FIRST) + report["posed"], "for both recordings")
+
+
+def test_a_save_that_withholds_the_map_says_so_and_keeps_its_topics(ros, probe, walk, filmed, tmp_path):
+    parameters = {"map_file": stored(walk, tmp_path, 0.5), "max_tracks": CONFIG.max_tracks, "anchors": False}
+    node = probe.start("all_nodes", **parameters)
+    probe.listen("pose", "dense_cloud", "map")
+    player = ros.Player(probe, filmed, connect=False)
+    player.connect(AWAY[0])
+    player.play(AWAY)
+    free = probe.wait(lambda: probe.heard["map"], "for the grid")[-1].data.count(0)
+    clouds, answer = len(probe.heard["dense_cloud"]), probe.call("save").message
+    assert OTHER_FRAME in answer and "could trust only 0 of" in answer
+    assert probe.said("incremental_sfm", "could trust only 0 of")["level"] == WARN
+    probe.wait(lambda: len(probe.heard["dense_cloud"]) > clouds, "for the cloud after the save")
+    assert node.stop() == 0 and not probe.heard["pose"]
+    assert probe.heard["dense_cloud"][-1].width and probe.heard["map"][-1].data.count(0) >= 0.9 * free > 0
+
+    # Localising is then in the map that was saved, even if a new one has started before that is recognised.
+    probe.start("all_nodes", **parameters, localize=True, dense=False)
+    player.connect(20)
+    player.play(range(20, AWAY[40]))
+    last = filmed.times[AWAY[39]]
+    probe.wait(lambda: probe.heard["pose"] and stamp_of(probe.heard["pose"][-1]) == last, "for the last pose")
+    saved = read_tum(tmp_path / "out" / "trajectory.tum")
+    gap = np.linalg.norm((ros.pose_in(probe.heard["pose"][-1]) - saved.at(last))[:3, 3])
+    assert gap < 0.03 * np.linalg.norm(np.ptp(saved.world_from_cam[:, :3, 3], axis=0))
+    assert stamp_of(probe.heard["pose"][0]) > filmed.times[FIRST[-1]]
+
+
+def test_a_false_start_does_not_block_a_camera_without_scale_for_good(ros, probe, filmed):
+    probe.start("all_nodes", dense=False, max_tracks=CONFIG.max_tracks)
+    probe.listen("pose")
+    player = ros.Player(probe, filmed)
+    player.play(FIRST[:25])
+    probe.wait(lambda: probe.heard["pose"], "for the first map")
+    other_room = render_walk(480, seed=1, camera=SMALL)
+    for index in range(25, 125):
+        player.wait_until_posed(player.send_image(other_room.image(3 * index), filmed.times[index]))
+    probe.wait(lambda: stamp_of(probe.heard["pose"][-1]) == filmed.times[124], "for a pose in the second map")
+    assert not [pose for pose in probe.heard["pose"] if filmed.times[24] < stamp_of(pose) < filmed.times[40]]
+    probe.wait(lambda: any("begins anew" in status["message"] for _, status in probe.reports), "for the warning")
 
 
 def motion(x=0.0, y=0.0, yaw=0.0):

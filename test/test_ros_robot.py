@@ -129,6 +129,24 @@ def test_odometry_that_the_images_contradict_is_named_and_ties_no_robot(ros, pro
     assert "odometry was left out" in status["quality"] and not probe.transforms("odom")
 
 
+def test_a_refuted_scale_unties_the_robot_and_empties_the_grid(ros, probe, robot):
+    probe.start("all_nodes", anchors=False)
+    probe.listen("tf", "map")
+    probe.send_transform("base_link", "camera_optical", robot.base_from_cam)
+    times, odometry = robot.clip.times, robot.odom_from_base.copy()
+    odometry[45:, 1, 3] += 0.4 * np.sin(np.arange(len(times) - 45) / 3)
+    player = ros.Player(probe, robot.clip)
+    player.before_each = lambda index: probe.send_odometry(odometry[index], times[index])
+    player.play(range(45))
+    probe.wait(lambda: probe.transforms("odom") and probe.heard["map"], "for metres")
+    player.play(range(45, 150))
+    assert probe.said("incremental_sfm", "the odometry is left out")["level"] == WARN
+    probe.wait(lambda: list(probe.heard["map"][-1].data) == [-1], "for an empty grid")
+    player.play(range(150, 160))
+    probe.wait(lambda: stamp_of(probe.transforms("acsfm_camera")[-1]) == times[159], "for the last pose")
+    assert stamp_of(probe.transforms("odom")[-1]) < times[155]
+
+
 def test_a_source_is_read_whole_and_saved_and_then_localised_in(ros, probe, robot, bag, tmp_path):
     node = probe.start("all_nodes", source=bag, source_speed=0, dense=False)
     probe.wait(lambda: "saved in" in node.output(), "for the end of the source")
@@ -175,6 +193,7 @@ def test_poses_go_on_when_the_disk_is_full_and_the_map_is_saved_when_there_is_ro
         with contextlib.suppress(OSError):
             (disk / "filler").write_bytes(bytes(50 * 2**20))
         player.play(range(100, 110))
+        probe.wait(lambda: stamp_of(probe.heard["pose"][-1]) == clip.times[109], "for a pose to lose")
         assert node.stop() == 1 and "since its last checkpoint are lost" in node.output()
         assert "Traceback" not in node.output()
     finally:

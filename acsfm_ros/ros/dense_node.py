@@ -78,8 +78,9 @@ class DenseNode(FollowerNode):
             dense = self.stage.finish(record.update)
             self.send(self.to_sfm, Exported(record.number, dense, self._occupancy(record.update), others))
             self._depth_maps += 1
-            if self._update and self._update.active_map != record.update.active_map:
-                self.stage.add_update(_seen_from_home(record.update))
+            live, saved = self._update, record.update
+            if live and (live.active_map != saved.active_map or not np.array_equal(live.map_ids, saved.map_ids)):
+                self.stage.add_update(live)  # the topics show all of `map`, as it is now
         else:
             super().process(record)
 

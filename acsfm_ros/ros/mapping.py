@@ -3,6 +3,7 @@
 import math
 import time
 from collections import abc
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,8 @@ class Mapping:
         self.is_checkpoint_due = False
         self.moved_home_at = -math.inf
         self.quality = Quality()
+        self.doubt = ""
+        """What the last `finish` had against the home map, until that changes."""
         self._assessed: MapUpdate | None = None
         self._assessed_at = -math.inf
         self.frames = self.exported_frames = 0
@@ -75,8 +78,15 @@ class Mapping:
         self.opened_at = time.perf_counter()
         self._pairs: set[tuple[int, int]] = set()
         self._unsaved_keyframes = 0
+        self._posed_from = -math.inf
+        """The time of this recording's first pose, where the file holds earlier recordings."""
         if state:
             self._announce(getattr(self.sfm, "finish" if photos else "update")())
+        if config.localize and not photos and not self.has_map:
+            raise InputError(f"map {file.path}: it holds no map that can be trusted, so nothing can be localised in it")
+        if state and not photos and not resumed:
+            self.sfm.begin_recording()
+            self.recorder.is_held, self._posed_from = True, math.inf
 
     @property
     def has_map(self) -> bool:
@@ -93,9 +103,17 @@ class Mapping:
     def track(self, tracks: Tracks) -> Pose:
         pose: Pose = self.sfm.track(tracks)
         self.frames += 1
+        if pose.world_from_cam is not None:
+            self._posed_from = min(self._posed_from, pose.time)
         if self.recorder.add_pose(pose):
             self.is_checkpoint_due = True
         return pose
+
+    def online(self) -> Trajectory:
+        """The poses as first published, without those of an earlier recording."""
+        online = self.recorder.online()
+        start = np.searchsorted(online.times, self._posed_from) if self.frames else 0
+        return Trajectory(online.times[start:], online.world_from_cam[start:])
 
     def restart(self) -> None:
         """Another ingest node will count its frames from zero, as when a saved map is continued."""
@@ -105,6 +123,7 @@ class Mapping:
     def add_keyframe(self, keyframe: Keyframe, stamp_ns: int) -> None:
         self.recorder.add_keyframe(keyframe)
         self._announce(self.sfm.add_keyframe(keyframe), keyframe, stamp_ns)
+        self.doubt = ""
         self.next_keyframe, self._unsaved_keyframes = keyframe.id + 1, self._unsaved_keyframes + 1
         if self._unsaved_keyframes >= UNSAVED_KEYFRAMES:
             self.is_checkpoint_due = True
@@ -135,10 +154,14 @@ class Mapping:
         """Every map, adjusted as a whole and written to the file. Mapping may go on afterwards."""
         self.checkpoint()  # an exit may not wait for the adjustment
         update, model = self.sfm.finish(), self.sfm.model()
-        self._announce(update)
         if self.photos:
+            self._announce(update)
             self.quality = model.quality
             self.recorder.set_online(model.trajectory)
+        else:
+            self._announce_whole(update)
+        if model.has_poses:
+            self.recorder.is_held = False
         self.flush()
         return update, model
 
@@ -156,12 +179,23 @@ class Mapping:
         if self.photos:
             return PhotoSfm(self._config, state=state)
         sfm = IncrementalSfm(self._config, state=state)
-        sfm.stay_home(resumed)
+        sfm.stay_home(resumed and not self._config.localize)
         return sfm
 
+    def _announce_whole(self, judged: MapUpdate) -> None:
+        """A verdict cuts the saved files, but not the live maps: a robot keeps the grid that it stands in."""
+        if not self.update or not np.array_equal(self.update.keyframes, judged.keyframes):
+            return self._announce(judged)
+        at_home = judged.map_ids[self.update.map_ids == judged.home.map_id]
+        if (kept := np.count_nonzero(at_home == judged.home.map_id)) < len(at_home):
+            self.doubt = f"the map is uncertain: the last save could trust only {kept} of its {len(at_home)} keyframes"
+        return self._announce(replace(judged, map_ids=self.update.map_ids))
+
     def _announce(self, update: MapUpdate, keyframe: Keyframe | None = None, stamp_ns: int = 0) -> None:
-        if self.home.map_id not in (-1, update.home.map_id):
+        if self.home.map_id not in (-1, update.home.map_id) and not self.home.is_final:
             self.moved_home_at = time.monotonic()
+        if self.update and update.keyframes[-1:].tolist() > self.update.keyframes[-1:].tolist():
+            self.recorder.is_held = False  # this recording has mapped something, if only a submap
         if not self.photos:
             self.changes = MapChanges(self.sfm.loops, self.changes.moved_m + _moved_m(self.update or update, update))
         self.update = update

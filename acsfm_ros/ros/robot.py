@@ -64,6 +64,11 @@ class Robot:
         self._pairing.clear()
         self._correction, self._guard = None, Correction()
 
+    def untie(self) -> None:
+        """The map has no scale. If it had one, that has been refuted."""
+        if self._correction:
+            self.reset()
+
     def warnings(self) -> list[str]:
         return list(filter(None, [self._pairing.warning, self._guard.warning(self._time)]))
 
@@ -73,8 +78,8 @@ class Robot:
     def add_frame(self, stamp_ns: int, image_frame: str, pose: Pose, changes: MapChanges) -> None:
         """Every frame, posed or not, with the map's changes before it."""
         self._image_frame = frame_name(image_frame)
-        if self._correction and pose.world_from_cam is not None and not pose.metric:  # its scale has been refuted
-            self.reset()
+        if pose.world_from_cam is not None and not pose.metric:
+            self.untie()
         if self._image_frame not in ("", self._settings.camera_frame):
             self._pairing.add_frame(stamp_ns / 1e9, (stamp_ns, pose, changes))
             self._advance()

@@ -15,6 +15,8 @@ from .mapping import Mapping
 from .protocol import DENSE, Export, Exported
 
 POLL_S, RETRY_S = 0.05, 0.5
+NO_MAP = "there is no map yet: move the camera sideways, past things with texture"
+OTHER_FRAME = "the folder's own files show a submap, so they are not in the frame that the nodes publish"
 
 
 class Saver:
@@ -49,24 +51,26 @@ class Saver:
             if drain or mapping.photos:
                 self._drain_pairs(mapping)
             frames = mapping.frames
-            finished = self._mapper.call(mapping.finish) if mapping.update else None
-            if not finished or not len(finished[1].trajectory):
-                raise NoReconstruction("there is no map yet: move the camera sideways, past things with texture")
+            finished = self._mapper.call(lambda: (*mapping.finish(), mapping.doubt)) if mapping.update else None
+            if not finished or not finished[1].has_poses:
+                raise NoReconstruction(_why_no_poses(*finished[:2]) if finished else NO_MAP)
             self.outwait_lock(mapping)
             if mapping.file.fault:
                 return False, mapping.file.fault
-            update, sparse = finished
+            update, sparse, doubt = finished
             exported = self._surface(mapping, update, sparse) if self._dense else None
             dense, grid, others = (exported.dense, exported.grid, exported.others) if exported else (None, None, {})
             facts = {"photos": mapping.photos, "processing_s": round(time.perf_counter() - mapping.opened_at, 3)}
-            result = Reconstruction(sparse, mapping.file, mapping.recorder.online(), dense, grid, facts, None, others)
+            result = Reconstruction(sparse, mapping.file, mapping.online(), dense, grid, facts, None, others)
             with self._writing:
                 result.save(target := folder(), overwrite=True)
                 mapping.exported_frames = frames
         except (InputError, NoReconstruction, OSError) as error:
             return False, str(error)
-        lacking = [f"no dense files, since {DENSE} does not answer"] if self._dense and not exported else []
-        return True, "; ".join([f"saved in {target}: {', '.join(result.summary())}", *lacking, *result.notes()])
+        notes = [f"no dense files, since {DENSE} does not answer"] if self._dense and not exported else []
+        notes += [OTHER_FRAME] if update.home.map_id not in (-1, sparse.map_id) else []
+        notes += [*filter(None, [doubt]), result.quality(), *result.notes()]
+        return True, "; ".join([f"saved in {target}: {', '.join(result.summary())}", *notes])
 
     def _drain_pairs(self, mapping: Mapping) -> None:
         self._mapper.call(mapping.journal.stop_collecting)
@@ -88,3 +92,10 @@ class Saver:
                 self._feeds.send(asked := peer, Export(self._number, update, metric_maps), mapping.epoch)
             time.sleep(POLL_S)
         return None
+
+
+def _why_no_poses(update: MapUpdate, sparse: SparseModel) -> str:
+    if not len(update.keyframes) or not sparse.quality.unposed:
+        return NO_MAP
+    longest = max(sparse.quality.unposed, key=lambda stretch: stretch.frames)
+    return f"none of this recording's {sparse.frames:,} frame(s) has a pose: {longest.cause}"

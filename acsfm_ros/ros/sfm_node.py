@@ -63,6 +63,8 @@ class SfmNode(StageNode):
         self._send_bulletin()
         self._feeds.forget_silent()
         if mapping := self._mapping:
+            if not mapping.is_metric:  # a save may refute the scale while no pose shows that
+                self._robot.untie()
             self._map(mapping, self._draw, mapping)
             self._map(mapping, mapping.assess)
             self._map(mapping, self._report, mapping)
@@ -98,7 +100,7 @@ class SfmNode(StageNode):
         if self._mapping and time.monotonic() - self._mapping.moved_home_at < REPORTED_S:
             warnings.append(f"`{self.settings.map_frame}` begins anew: its first map was lost before it had a scale")
         aids = self._mapping.quality.aids if self._mapping else {}
-        warnings += filter(None, [odometry_fault(aids)])
+        warnings += filter(None, [odometry_fault(aids), self._mapping.doubt if self._mapping else ""])
         if self._paused or self._ended or not (pose := self._pose):
             state = "paused" if self._paused else "the source has ended" if self._ended else "waiting for frames"
         else:

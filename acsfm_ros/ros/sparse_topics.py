@@ -9,6 +9,7 @@ from sensor_msgs.msg import PointCloud2
 from std_msgs.msg import Header
 from visualization_msgs.msg import Marker, MarkerArray
 
+from ..geometry.poses import Trajectory
 from ..records import SparseModel
 from .messages import cloud_message, marker_bytes, path_bytes
 from .node import StageNode
@@ -29,7 +30,7 @@ class SparseTopics:
 
     def refresh(self, version: object, header: Header, model: Callable[[], SparseModel]) -> None:
         model = functools.cache(model)
-        self._path.refresh(version, lambda: path_bytes(header, model().trajectory))
+        self._path.refresh(version, lambda: path_bytes(header, _whole_path(model())))
         self._cloud.refresh(version, lambda: cloud_message(header, model().points, model().colours))
         self._graph.refresh(version, lambda: _graph_bytes(header, model()))
 
@@ -38,6 +39,12 @@ class SparseTopics:
         self._path.clear(Path(header=header))
         self._cloud.clear(cloud_message(header, nothing, nothing))
         self._graph.clear(marker_bytes(header, "pose_graph", Marker.LINE_LIST, nothing, nothing))
+
+
+def _whole_path(model: SparseModel) -> Trajectory:
+    """One recording after another. Their clocks may differ, which does not matter for drawing."""
+    paths = *model.earlier, model.trajectory
+    return Trajectory(np.concatenate([p.times for p in paths]), np.concatenate([p.world_from_cam for p in paths]))
 
 
 def _graph_bytes(header: Header, model: SparseModel) -> bytes:
