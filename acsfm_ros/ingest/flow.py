@@ -12,9 +12,11 @@ import numba
 import numpy as np
 
 from ..acransac import estimate_fundamental
+from ..geometry.coverage import ISLAND_SHARE, coverage, without
 from ..geometry.patches import (
     AREA,
     SAME_PATCH,
+    SIDE,
     TEMPLATE,
     F,
     Packed,
@@ -67,7 +69,7 @@ class Flow:
     def __init__(self, pyramid: Pyramid, allowed: np.ndarray) -> None:
         self.pyramid, self._allowed = pyramid, allowed
         self.ids, self._warps, self._patches = np.empty(0, np.int64), np.empty((0, 6)), np.empty((0, AREA), np.uint8)
-        self._next_moves = np.empty((0, 4))
+        self._moved_ids, self._next_moves = self.ids, np.empty((0, 4))
 
     @property
     def pixels(self) -> np.ndarray:
@@ -78,28 +80,38 @@ class Flow:
         self.ids, self._warps = np.concatenate([self.ids, ids]), np.concatenate([self._warps, warps])
         self._patches = np.concatenate([self._patches, cut(self.pyramid.packed[0], warps)])
 
-    def follow(self, pyramid: Pyramid) -> np.ndarray:
-        """Move on to the next frame, dropping the corners that are not found in it. Gives where the rest were."""
-        levels, count = (self.pyramid.packed, pyramid.packed), len(self.ids)
-        moves, warps, found = np.empty((count, 4)), self._warps.copy(), np.zeros(count, bool)
+    def follow(self, pyramid: Pyramid, on_mover: np.ndarray) -> np.ndarray:
+        """Move on to the next frame, dropping the corners that are not found in it. Gives where the rest were.
+
+        Those `on_mover` have a guess of their own: one smooth motion cannot serve both them and the scene.
+        """
+        levels, scene, count = (self.pyramid.packed, pyramid.packed), ~on_mover, np.count_nonzero(~on_mover)
+        moves, warps, found = np.empty((len(scene), 4)), self._warps.copy(), np.zeros(len(scene), bool)
         moves[:, :2] = before = self.pixels
 
         def attempt(seeds: np.ndarray, top: int) -> int:
-            """For the corners not yet found. Gives how many are now."""
-            return _carry(*levels, seeds, top, self._warps, self._patches, warps, moves, found)
+            """For the corners not yet found. Gives how many of the scene's are now."""
+            _carry(*levels, seeds, top, self._warps, self._patches, warps, moves, found)
+            return int(np.count_nonzero(found & scene))
 
-        total = attempt(_seeds(*levels, self._next_moves, before, max(count // SEEDS, 1)), 1)
-        if total < 0.5 * count and len(seeds := self._seeds_by_matching(pyramid)):
-            total = attempt(seeds, 2)
+        was_on = np.isin(self._moved_ids, self.ids[on_mover]) if on_mover.any() else self._moved_ids < 0
+        expected = self._next_moves[~was_on][::4].copy()
+        total = attempt(_seeds(*levels, expected, before[scene], max(count // SEEDS, 1)), 1)
+        if on_mover.any():
+            total = attempt(_seeds(*levels, self._next_moves[was_on], before[on_mover], 4), 1)
+        is_island = 0 < total < 0.9 * count and coverage(before[found & scene], before[scene]) < ISLAND_SHARE
+        if total < 0.5 * count or is_island:  # a mover that is not known yet may be all that was found
+            taken = [before[which] for which in (on_mover, found & scene & is_island) if which.any()]
+            total = attempt(seeds, 2) if len(seeds := self._seeds_by_matching(pyramid, taken)) else total
         if 0 < total < 0.9 * count:
-            total = attempt(moves[found], 2)
+            total = attempt(moves[found & scene], 2)
         if 0 < total < RENEW * count:
             self._warps[~found] = upright(before[~found])
             self._patches[~found] = cut(self.pyramid.packed[0], self._warps[~found])
-            attempt(moves[found], 1)
+            attempt(moves[found & scene], 1)
             found &= self._goes_on(pyramid, warps, found)
         _tidy(pyramid.packed[0], self._allowed, warps, self._patches, found)
-        self._next_moves = moves[found][::4] @ AGAIN
+        self._moved_ids, self._next_moves = self.ids[found], moves[found] @ AGAIN
         self.pyramid, self._warps = pyramid, warps
         self.keep(found)
         return before[found]
@@ -119,10 +131,10 @@ class Flow:
         by_chance = int(confirmed(before[1], decoy[1], old[hit], new[hit]).sum())
         return is_continuous(count, len(found), by_chance, len(old), ATTEMPTS)
 
-    def _seeds_by_matching(self, pyramid: Pyramid) -> np.ndarray:
-        """For frames too far apart for flow."""
-        views = self.pyramid, pyramid
-        corners = [detect(view.images[1], np.empty((0, 2)), 700, 6.0, self._allowed) for view in views]
+    def _seeds_by_matching(self, pyramid: Pyramid, taken: list[np.ndarray]) -> np.ndarray:
+        """For frames too far apart for flow. They begin outside the hull of each `taken` set of pixels."""
+        views, masks = (self.pyramid, pyramid), (without(self._allowed, taken, SIDE), self._allowed)
+        corners = [detect(view.images[1], np.empty((0, 2)), 700, 6.0, mask) for view, mask in zip(views, masks)]
         if min(map(len, corners)) < 16:
             return np.empty((0, 4))
         before, after = (Descriptors(describe(view.packed[1], at, False)) for view, at in zip(views, corners))
@@ -166,9 +178,9 @@ def _seeds(before: Levels, after: Levels, expected: F64x2, pixels: F64x2, stride
 def _carry(
     before: Levels, after: Levels, seeds: F64x2, top: int,
     old: F64x2, patches: U8x2, warps: F64x2, moves: F64x2, found: Bool1,
-) -> int:  # fmt: skip
+) -> None:  # fmt: skip
     """Take the `old` warps of corners not `found` to the next frame, and align their patches there."""
-    table, m, work, total = weigh_seeds(seeds), np.empty(6), workspace(), 0
+    table, m, work = weigh_seeds(seeds), np.empty(6), workspace()
     for n in range(len(old)):
         if not found[n]:
             x, y, a, b, c, d = old[n, 0], old[n, 1], old[n, 2], old[n, 3], old[n, 4], old[n, 5]
@@ -181,8 +193,6 @@ def _carry(
             score = find_one(after[0], patches[n], warp, work)
             found[n] = score > SAME_PATCH and max(abs(warp[0] - m[0]), abs(warp[1] - m[1])) < MOST_SLIDE_PX
             moves[n, 2], moves[n, 3] = warp[0], warp[1]
-        total += found[n]
-    return total
 
 
 @kernel

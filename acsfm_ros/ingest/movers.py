@@ -13,6 +13,7 @@ import numpy as np
 
 from ..acransac import Outcome, estimate_essential, estimate_homography
 from ..geometry.camera import Camera
+from ..geometry.coverage import without
 
 BASELINE = 3
 """Motion is measured over up to so many keyframes."""
@@ -79,16 +80,12 @@ class Movers:
                 self.found, mover.claimed = np.union1d(self.found, mover.claimed), mover.claimed[:0]
         if not self._movers:
             return np.ones(len(ids), bool)
-        covered = np.zeros_like(allowed)
-        for mover in self._movers:
-            if len(mover.ids) < SENTINELS / 3:  # it needs new corners, which it will claim at the next keyframe
-                continue
-            outline = cv2.convexHull((pixels[np.isin(ids, mover.ids)] / 2).astype(np.int32))
-            cv2.fillConvexPoly(covered, outline, 1)
-            cv2.polylines(covered, [outline], True, 1, MARGIN_PX)
-        allowed[covered > 0] = 0
-        columns, rows = np.clip(pixels / 2, 0, np.subtract(covered.shape[::-1], 1)).astype(int).T
-        return self.holds(ids) | (covered[rows, columns] == 0)
+        # One with few corners left needs new ones, which it will claim at the next keyframe.
+        outlined = [pixels[np.isin(ids, mover.ids)] for mover in self._movers if len(mover.ids) >= SENTINELS / 3]
+        clear = without(np.ones_like(allowed), outlined, MARGIN_PX)
+        allowed *= clear
+        columns, rows = np.clip(pixels / 2, 0, np.subtract(clear.shape[::-1], 1)).astype(int).T
+        return self.holds(ids) | (clear[rows, columns] > 0)
 
     def _judge(self, ids: np.ndarray, pixels: np.ndarray) -> None:
         if self._movers:
@@ -111,6 +108,8 @@ class Movers:
                 if not self._fit_together(moves, island, rest):
                     mover.fail()
                 if mover.failures or not self._movers:
+                    for other in self._movers:  # it was judged against a scene that this one was part of
+                        other.failures, other.keyframes_left = 0, SUSPICION
                     self._movers.append(mover)
                     return self._grow(*_moves(*self._keyframes[-1], ids, pixels))
 

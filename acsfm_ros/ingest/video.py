@@ -43,7 +43,7 @@ class FrameIngest:
         if given != self._given:
             self._start(given, frame)
         else:
-            before = self._flow.follow(Pyramid(self._reduced(frame.grey)))
+            before = self._flow.follow(Pyramid(self._reduced(frame.grey)), self._movers.holds(self._flow.ids))
             still = ~self._movers.holds(self._flow.ids)
             self._shutter.follow(before[still], self._flow.pixels[still])
             self._drop_stuck()
