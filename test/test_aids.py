@@ -12,11 +12,14 @@ from video_scenes import CONFIG, SMALL
 
 from acsfm_ros import Camera, InputError, Reconstructor
 from acsfm_ros.cli import main
-from acsfm_ros.geometry.poses import Trajectory, turn_from, vector_of
+from acsfm_ros.geometry.poses import Trajectory, pose_from, turn_from, vector_of
 from acsfm_ros.ingest import FrameIngest
 from acsfm_ros.io.calibration import write_calibration
 from acsfm_ros.io.tum import write_tum
 from acsfm_ros.sfm import IncrementalSfm
+from acsfm_ros.sfm.aids.legs import Legs
+from acsfm_ros.sfm.aids.odometry import Odometry
+from acsfm_ros.sfm.aids.units import unit_fault
 from acsfm_ros.synthetic import corridor, render_walk, walk_through
 from acsfm_ros.synthetic.walks import building_walk
 from benchmarks.aids import Clip, Photos, errors
@@ -163,6 +166,29 @@ def test_the_odometry_of_photos_is_checked(photos, name):
     model = photos.map(PHOTO_ODOMETRY[name].trajectory)[0]
     assert_names("" if model.metric else model.quality.aids["odometry"], PHOTO_ODOMETRY[name].cause)
     assert not model.metric or errors(model, PHOTOGRAPHED)[1] < 2
+
+
+@pytest.mark.parametrize("hz", [1, 2])
+def test_sparse_odometry_does_not_cut_the_corners_of_a_shaken_path(hz):
+    def shaken(times):
+        centres = np.column_stack([0.1 * times, 0.2 * np.sin(4 * times), 0.2 * np.cos(3 * times)])
+        return pose_from(np.array([turn_from(np.array([0, 0, 0.3 * time])) for time in times]), centres)
+
+    times, stamps, odometry = np.arange(0, 15, 0.1), np.arange(0.03, 15, 1 / hz), Odometry(timed=True)
+    odometry.add(stamps, shaken(stamps))
+    legs = Legs.along(times, shaken(times), np.full(len(times), 1.5))
+    odometry.calibrate(legs)
+    verdict = odometry.judge(legs)
+    assert verdict.is_verified and verdict.metres_per_unit == pytest.approx(1, abs=0.02)
+    assert "too far apart" in odometry.judge(Legs.along(times[:15], shaken(times[:15]), np.ones(15))).fault
+
+
+def test_centimetres_show_in_a_hand_that_rests_between_its_swings():
+    times = np.arange(30.0).reshape(10, 3)
+    steady = times[..., None] * [20, 0, 0]
+    swung = steady.copy()
+    swung[::3, 1, 1] = 10
+    assert not unit_fault(200, times, steady) and "centimetres" in unit_fault(200, times, swung)
 
 
 def test_odometry_may_arrive_after_its_frames(clip):

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..records.quality import Quality
 from .aids.legs import Legs
-from .aids.odometry import Odometry
+from .aids.odometry import FEWEST_LEGS, Odometry
 from .aids.verdict import TOO_SHORT, UNSETTLED, OdometryVerdict
 from .map import Map
 from .spans import REACH, SLIP
@@ -15,7 +15,6 @@ from .spans import REACH, SLIP
 SETTLED = 0.015
 """A scale is applied when its standard error is below this, or twice this if the odometry is verified; and again when
 it has changed by more than twice this."""
-FEWEST_LEGS = 3
 JUDGED, JUDGED_EVERY = 400, (8, REACH - 4)
 """A running map is judged by so many of its newest keyframes: often until that is conclusive, then at intervals."""
 

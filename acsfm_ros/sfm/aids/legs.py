@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ...geometry.poses import angle_of
+from ...geometry.poses import Trajectory, angle_of
 from ..spans import LONG, REACH
 
 STOPS, FEWEST_STEPS = 6, 3
@@ -28,8 +28,7 @@ class Legs:
     """(n, STOPS, 4, 4), by the images."""
     distances: np.ndarray
     """(n,): the scene's."""
-    first_s: float
-    """When the path begins."""
+    path: Trajectory
 
     @classmethod
     def along(cls, times: np.ndarray, poses: np.ndarray, distances: np.ndarray, long: float = LONG) -> "Legs":
@@ -40,13 +39,22 @@ class Legs:
         far &= earlier >= 0
         last = last[far.any(axis=1)]
         views = np.linspace(earlier[last, far[last].argmax(axis=1)], last, STOPS, axis=1).round().astype(int)
-        return cls(views, times[views], poses[views], distances[last], float(times[0]))
+        return cls(views, times[views], poses[views], distances[last], Trajectory(times, poses))
+
+    def stopping_at(self, times: np.ndarray) -> "Legs":
+        """Legs of the same path, with its poses at these times for views."""
+        distances = np.interp(times, self.times[:, -1], self.distances)
+        return Legs.along(times, self.path.sample(times), distances)
+
+    @property
+    def first_s(self) -> float:
+        return float(self.path.times[0])
 
     def __len__(self) -> int:
         return len(self.views)
 
     def __getitem__(self, which: np.ndarray) -> "Legs":
-        return Legs(self.views[which], self.times[which], self.poses[which], self.distances[which], self.first_s)
+        return Legs(self.views[which], self.times[which], self.poses[which], self.distances[which], self.path)
 
     def doubled(self) -> "Legs":
         """Each joined to the one that ends where it begins. Jitter counts for less in these, another path for more."""
@@ -54,7 +62,7 @@ class Legs:
         later = np.flatnonzero(self.views[earlier, -1] == self.views[:, 0])
         stops = (self.views, self.times, self.poses)
         views, times, poses = (np.hstack([each[earlier[later], ::2], each[later, 1::2]]) for each in stops)
-        return Legs(views, times, poses, self.distances[later], self.first_s)
+        return Legs(views, times, poses, self.distances[later], self.path)
 
     @property
     def independent(self) -> float:

@@ -17,7 +17,9 @@ LONGEST_SILENCE_S = 1.0
 """Or three of its usual steps: odometry is not interpolated over more."""
 LONGEST_DELAY_S, DELAY_STEP_S = 2.0, 0.1
 """Stamps that are further off are of another clock."""
-SAMPLED = 16
+SAMPLED, FEWEST_LEGS = 16, 3
+SPARSER = 1.25
+"""Readings are sparser than the views if they are so many times as far apart."""
 BETTER, SLIGHT = 0.65, 0.01
 """A delay is adopted if it brings the cost down to this share, and by this much more."""
 MOST_MISFIT = {True: 0.2, None: 0.13, False: 0.1}
@@ -70,6 +72,7 @@ class Odometry:
         is_clear = cost + SLIGHT < BETTER * cost_without or (cost < cost_without and self.judge(legs).against)
         if is_clear and (np.isfinite(cost_without) or legs.independent >= CONCLUSIVE):
             self.delay_s = delay_s
+        legs = self._on_readings(legs)
         match = Match(legs, self.at(legs.times))
         if match.turns_agree() and legs[match.known].independent >= CONCLUSIVE - 1:
             lever_m, error = find_lever(legs[match.known], match.odometry[match.known])
@@ -80,11 +83,25 @@ class Odometry:
         """With `explain`, a refusal names the unit or clock of the stamps under which it would pass."""
         if not len(legs):
             return OdometryVerdict(TOO_SHORT)
-        match = Match(legs, self.at(legs.times))
-        verdict = self._weigh(match) if match.known.any() else OdometryVerdict(self._absence(match))
-        if explain and verdict.fault and (verdict.against or not match.known.any()) and len(self) > 1:
+        stops = self._on_readings(legs)
+        match = Match(stops, self.at(stops.times))
+        if is_too_sparse := len(stops) < min(len(legs), FEWEST_LEGS):
+            verdict = OdometryVerdict("its readings are too far apart for so short a path")
+        else:
+            verdict = self._weigh(match) if match.known.any() else OdometryVerdict(self._absence(match))
+        astray = np.searchsorted(legs.path.times, stops.path.times[list(verdict.astray)])
+        verdict = replace(verdict, astray=tuple(astray.tolist()))
+        if explain and verdict.fault and (verdict.against or is_too_sparse or not match.known.any()) and len(self) > 1:
             return replace(verdict, fault=self._other_clock(legs) or verdict.fault)
         return verdict
+
+    def _on_readings(self, legs: Legs) -> Legs:
+        """Interpolation cuts corners and shortens a path. So of the two paths, the sparser sets the legs' stops."""
+        times, stamps = legs.path.times, self.readings.times - self.delay_s
+        stamps = stamps[slice(*np.searchsorted(stamps, times[[0, -1]]))]
+        if self._timed and len(stamps) > 1 and np.median(np.diff(stamps)) > SPARSER * np.median(np.diff(times)):
+            return legs.stopping_at(stamps)
+        return legs
 
     def _weigh(self, match: Match) -> OdometryVerdict:
         legs, known, agree = match.legs, match.known, match.turns_agree()
@@ -132,7 +149,11 @@ class Odometry:
                 rival.calibrate(legs)
                 delay_s, verdict = near_s + rival.delay_s, rival.judge(legs)
                 faults = [fault for fault in (clock, delay_words(delay_s, LONGEST_DELAY_S)) if fault]
-                if faults and verdict.error < LOOSEST / 3 and 2 * verdict.support > legs.independent:
+                if (
+                    faults
+                    and verdict.error < LOOSEST / 3
+                    and 2 * verdict.support > rival._on_readings(legs).independent
+                ):
                     rivals.append((verdict.error * len(faults), seems_that(faults)))
         return min(rivals, default=(0, ""))[1]
 
