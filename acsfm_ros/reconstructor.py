@@ -26,7 +26,7 @@ from .io.reconstruction import Reconstruction, grid_of
 from .io.recorder import Recorder
 from .io.source import Source
 from .io.text import PathLike
-from .io.undo import undone_by
+from .io.undo import undone_if
 from .io.view import View
 from .io.written import OTHERS
 from .pipeline import Aids, Pipeline
@@ -73,6 +73,8 @@ class Reconstructor:
         self._posed_from = np.inf
         self._started_at: float | None = None
         self.stopped = self._is_closed = False
+        self._is_void = False
+        """Whether what this run has written to the map file is to be taken out again."""
         anchors = None if config.localize else load_anchors(config)
         self._dense = DenseMapper(config, anchors, mask) if config.dense and not config.localize else None
         with ExitStack() as self._resources:
@@ -80,8 +82,9 @@ class Reconstructor:
             self._resources.callback(self._file.close)
             if not (stored := self._file.state_names()) and not self._file.writable:
                 raise InputError(f"map {self._file.path}: nothing was saved in it")
-            if poses is not None and self._file.writable:
-                self._resources.enter_context(undone_by(ContradictedPoses, self._file.path, is_empty=not stored))
+            self._continues = bool(stored) and self._file.writable
+            if self._continues or (poses is not None and self._file.writable):
+                self._resources.enter_context(undone_if(lambda: self._is_void, self._file.path, is_empty=not stored))
             self._recorder = Recorder(self._file, self._watch, not config.localize, poses, notify)
             self._resources.callback(self._recorder.close)
             warm_up(notify, skip=() if self._dense else ("dense",))
@@ -148,8 +151,9 @@ class Reconstructor:
         with self._ending_on_wrong_poses(), serial_libraries():
             sparse, dense, others = pipeline.finish()
         processing_s = time.perf_counter() - started_at
+        self._is_void = self._continues and not sparse.has_poses and not self._recorder.is_held
         if not sparse.has_poses:
-            unchanged = f"; {self._file.path} is unchanged" * (self._recorder.is_held and self._file.writable)
+            unchanged = f"; {self._file.path} is unchanged" * self._continues
             raise NoReconstruction(self._advice(pipeline.photos, sparse) + unchanged)
         notes = [note for source in self._sources for note in source.notes] + self._not_joined(sparse)
         notes += [STOPPED] * self.stopped + [_why_not_metric(sparse)] * (not sparse.metric)
@@ -207,7 +211,7 @@ class Reconstructor:
     def _note(self, pose: Pose) -> Pose:
         self._last = pose
         if pose.world_from_cam is not None:
-            self._posed_from = min(self._posed_from, pose.time)
+            self._posed_from, self._is_void = min(self._posed_from, pose.time), False
         return pose
 
     def _online(self) -> Trajectory:
@@ -234,7 +238,7 @@ class Reconstructor:
         try:
             yield
         except ContradictedPoses:
-            self._is_closed = True
+            self._is_closed, self._is_void = True, self._file.writable
             with self._resources:
                 raise
 

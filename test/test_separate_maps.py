@@ -2,16 +2,20 @@
 
 import json
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from acsfm_ros import Config, NoReconstruction, Reconstructor
+from acsfm_ros import Config, InputError, NoReconstruction, Reconstructor
 from acsfm_ros.cli import main
 from acsfm_ros.geometry.poses import fit_similarity, transform
+from acsfm_ros.io.map_file import MapFile
+from acsfm_ros.io.output import Output
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.records import Frame
+from acsfm_ros.sfm import trust
 from acsfm_ros.synthetic import CAMERA, render_walk, walk_through
 
 SMALL = CAMERA.resized(320, 240)
@@ -59,17 +63,27 @@ def errors(folder, walk):
     return ate_m, np.degrees(np.arccos((found[:, 2, :3] * true[:, 2, :3]).sum(1).mean()))
 
 
+def assert_stands_alone(other, folder):
+    """Its own map file gives this map, and no other."""
+    assert main(["export", f"{other}/map.acsfm", "--no-dense", "-o", str(folder)]) == 0 and report(folder)["maps"] == 1
+    assert all((folder / name).read_bytes() == (other / name).read_bytes() for name in ("trajectory.tum", "sparse.ply"))
+
+
 def test_every_map_of_a_video_is_finished_and_written(east, west, tmp_path):
     mapped(west + BLACK[:10] + east, config=Config(anchors=False)).save(tmp_path / "run")
     assert main(["export", f"{tmp_path}/run/map.acsfm", "--no-anchors", "-o", f"{tmp_path}/export"]) == 0
     for largest in (tmp_path / "run", tmp_path / "export"):
         (other,) = (largest / "other_maps").iterdir()
         names = [{file.name for file in folder.iterdir()} for folder in (largest, other)]
-        assert other.name == "1" and names[1] == names[0] - {"other_maps", "map.acsfm"}
+        assert other.name == "1" and names[1] == names[0] - {"other_maps"}
         for folder, walk in [(largest, EAST), (other, WEST)]:
             assert (report(folder)["posed"], report(folder)["frames"]) == (len(walk), 140)
             ate_m, lean_deg = errors(folder, walk)
             assert ate_m < 0.005 and lean_deg < 3 and report(folder)["dense_points"] > 3000
+    assert_stands_alone(other, tmp_path / "alone")
+    assert len(mapped(west[20:], other / "map.acsfm", start_s=1000).sparse.earlier[0]) == len(WEST)
+    with pytest.raises(InputError, match=r"other_maps/1/map\.acsfm is in the way"):  # it is the user's work now
+        Output(tmp_path / "export", overwrite=True)
 
 
 def test_every_map_of_photos_is_written_and_localised_in(east, west, tmp_path):
@@ -78,11 +92,26 @@ def test_every_map_of_photos_is_written_and_localised_in(east, west, tmp_path):
     for folder, photos in [(tmp_path, 6), (tmp_path / "other_maps/1", 4)]:
         assert len(read_tum(folder / "trajectory.tum")) == len(list(folder.glob("colmap/images/*"))) == photos
         assert report(folder)["dense_points"] > 1000
+    assert_stands_alone(other := tmp_path / "other_maps/1", tmp_path / "alone")
+    assert len(mapped([west[27]], other / "map.acsfm", Config(localize=True)).trajectory) == 1
     before = path.read_bytes()
     assert [len(other.trajectory) for other in mapped([west[27]], path, Config(localize=True)).others] == [1]
     with pytest.raises(NoReconstruction):
         mapped(BLACK[:3], path)
     assert path.read_bytes() == before
+
+
+def test_a_piece_of_a_map_has_a_file_of_its_own(stored, east, tmp_path):
+    with closing(MapFile(shutil.copy(stored, tmp_path))) as file:
+        state = file.state()
+        ids, pieces = state["keyframes"]["id"], np.repeat(state["trusted"], 2)
+        pieces["last"][0], pieces["first"][1] = ids[len(ids) // 2 :][:2]
+        file.commit(state | {"trusted": pieces}, file.online())
+    assert main(["export", str(file.path), "--no-dense", "-o", f"{tmp_path}/out"]) == 0
+    assert_stands_alone(piece := tmp_path / "out/other_maps/1", tmp_path / "alone")
+    assert report(tmp_path / "alone")["frames"] == report(piece)["posed"]
+    result = mapped(east[30:], piece / "map.acsfm")
+    assert (result.report["posed"], result.report["maps"]) == (45, 1)
 
 
 @pytest.mark.parametrize("start_s", [0, 1000])
@@ -91,6 +120,15 @@ def test_a_recording_that_maps_nothing_leaves_the_map_as_it_was(stored, tmp_path
     with pytest.raises(NoReconstruction, match="is unchanged"):
         mapped(BLACK, path, start_s=start_s)
     assert path.read_bytes() == stored.read_bytes()
+
+
+def test_a_recording_that_is_posed_but_withheld_leaves_the_map_as_it_was(stored, west, tmp_path, monkeypatch):
+    path, posed = Path(shutil.copy(stored, tmp_path)), []
+    monkeypatch.setattr(trust, "MOST_ORIENTATION_DEG", 0)
+    with pytest.raises(NoReconstruction, match="is unchanged"), Reconstructor(SMALL, SPARSE, map_path=path) as second:
+        posed += [second.add_frame(image, index / 30) for index, image in enumerate(west)]
+        second.finish()
+    assert posed[-1] is not None and path.read_bytes() == stored.read_bytes() and list(tmp_path.iterdir()) == [path]
 
 
 @pytest.mark.parametrize("start_s", [0, 1000])
@@ -102,6 +140,9 @@ def test_a_recording_that_never_joins_is_counted_and_kept_apart(stored, west, tm
     assert len(read_tum(out / "earlier_trajectories/1.tum")) == 75 and errors(out / "other_maps/1", WEST)[0] < 0.005
     assert main(["export", f"{out}/map.acsfm", "--no-dense", "-o", f"{out}/again"]) == 0
     assert [report(out / folder)["posed"] for folder in ("again", "again/other_maps/1")] == [75, 55]
+    if not start_s:
+        found = mapped(west[:30], out / "map.acsfm", Config(localize=True))
+        assert len(found.trajectory) and any("the map file holds 2 separate maps" in note for note in found.notes())
 
 
 def test_a_recording_whose_clock_runs_on_has_its_own_count(stored, east, tmp_path):

@@ -181,6 +181,18 @@ class MapFile:
         with self._connection(blamed=path) as db, closing(sqlite3.connect(path)) as copy:
             db.backup(copy)
 
+    def copy_part_to(
+        self, path: Path, keyframes: np.ndarray, state: Mapping[str, np.ndarray], online: Trajectory
+    ) -> None:
+        """A new file of these keyframes, and of the state that goes with them."""
+        with closing(MapFile(path)) as part:
+            with self._connection() as db:
+                rows = (db.execute("SELECT * FROM keyframes WHERE id = ?", (id_,)) for id_ in keyframes.tolist())
+                part._added = [row for found in rows for row in found]
+            with part._connection() as db, db:  # the state may still name ids that are left behind
+                db.execute("INSERT INTO sqlite_sequence VALUES ('keyframes', ?)", (self.next_keyframe() - 1,))
+            part.commit(state, online, self.given())
+
     def _arrays(self, prefix: str) -> dict[str, np.ndarray]:
         arrays = {}
         with self._connection() as db, db:

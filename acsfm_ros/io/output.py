@@ -34,7 +34,7 @@ from .written import (
 )
 
 LOCK = ".acsfm.lock"
-EVERY_FILE = [*in_every_map([*SPARSE_FILES, *DENSE_FILES, *GRID_FILES, *SERIES]), MAP]
+EVERY_FILE = in_every_map([*SPARSE_FILES, *DENSE_FILES, *GRID_FILES, *SERIES, MAP])
 OUTPUTS = {name.split("/")[0] for name in EVERY_FILE}
 """The names that a run may use in the folder itself."""
 FOLDERS = [OTHERS, f"{OTHERS}/[0-9]*", *in_every_map([EARLIER, "colmap", IMAGES])]
@@ -58,7 +58,7 @@ class Output:
         calibration: Path | None = None,
     ) -> None:
         self.folder, self._overwrite = folder, overwrite
-        self._planned = [MAP, *in_every_map([*SPARSE_FILES, *optional, *SERIES])]
+        self._planned = in_every_map([MAP, *SPARSE_FILES, *optional, *SERIES])
         self._inputs = [*inputs, *filter(None, [map_in_use, calibration])]
         self._standing_in = {MAP: map_in_use, CAMERA: calibration}
         make_folder(folder)
@@ -147,8 +147,9 @@ class Output:
             places = [*self._planned, *in_every_map([IMAGES])]
             if not self.keeps(name) and (name in old or any(fnmatchcase(name, place) for place in places)):
                 raise InputError(f"it would replace the input {path}: choose another folder")
-        if MAP in old and is_claimed(folder / MAP):
-            raise InputError(f"locked: another run is writing to its {MAP}")
+        for name in old:
+            if Path(name).name == MAP and is_claimed(folder / name):
+                raise InputError(f"locked: another run is writing to its {name}")
         foreign = [
             name for name in matching(folder, FOLDERS) if (folder / name).is_symlink() or not (folder / name).is_dir()
         ]

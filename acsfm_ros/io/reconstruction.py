@@ -15,6 +15,7 @@ import numpy as np
 from ..geometry.camera import Camera
 from ..geometry.poses import Trajectory, pose_from
 from ..records import DenseModel, DepthMap, Keyframe, SparseModel
+from ..sfm.extract import state_of_one_map
 from .calibration import write_calibration
 from .colmap import write_colmap
 from .grid import OccupancyGrid, occupancy_grid, write_grid
@@ -95,9 +96,12 @@ class Reconstruction:
         start = time.perf_counter()
         with output.staged() as stage:
             report = self._write_map(stage)
+            state = (self.map_file.state() if self.sparse.others else None) or {}
             for number, other in enumerate(self.others, 1):
                 (folder := stage / OTHERS / str(number)).mkdir(parents=True)
                 _write_report(folder, other._write_map(folder))
+                ids = other.sparse.keyframes
+                self.map_file.copy_part_to(folder / MAP, ids, state_of_one_map(state, ids), other.online)
             if not output.keeps(MAP):
                 self.map_file.copy_to(stage / MAP)
             files = output.checksums(stage)
@@ -142,6 +146,9 @@ class Reconstruction:
                 f"the input fell into {len(others) + 1} separate maps: these files show "
                 f"{'the largest' if is_largest else 'the one that was begun or continued'}, "
                 f"and {OTHERS}/ the rest, with {posed:,} posed frames"
+                if posed
+                else f"the map file holds {len(others) + 1} separate maps: these files show the one that "
+                f"this recording is in, and {OTHERS}/ the rest"
             )
         if self.sparse.earlier:
             notes.append(f"trajectory.tum holds the last recording, and {EARLIER}/ those before it")
