@@ -109,6 +109,12 @@ def test_nothing_is_localised_in_a_map_that_was_withheld(lap):
     assert all(pose.world_from_cam is None for pose in result.poses) and not result.posed
 
 
+def test_a_map_that_a_killed_run_left_unjudged_is_judged_before_it_is_localised_in(lap):
+    state, middle = with_doubt(lap, 0.3)
+    update = IncrementalSfm(Config(localize=True), state=state).update()
+    assert not set(update.map_ids[update.keyframes < middle]) & set(update.map_ids[update.keyframes >= middle])
+
+
 def test_a_slight_doubt_only_adds_to_the_uncertainty(lap):
     (sfm := IncrementalSfm(SPARSE, state=with_doubt(lap, 0.03)[0])).finish()
     assert len(sfm.model().trajectory) == 160

@@ -59,7 +59,7 @@ class Atlas:
         moved = (before != after).any((1, 2)) | (maps != new.map_ids[j])
         row_of, still = {key: row for row, key in enumerate(keys.tolist())}, set(keys[~moved].tolist())
         for view in self.views.values():
-            if view.map_id < 0 or view.carrier in still:
+            if view.carrier in still or (view.map_id < 0 and view.carrier not in row_of):  # a withheld one may return
                 continue
             mates = np.flatnonzero(maps == view.map_id)
             if not len(mates):

@@ -42,8 +42,10 @@ class IncrementalSfm:
         self._frames = Frames(state["frames"], state.get("recordings")) if state and not config.localize else Frames()
         self._loops = self._corrections = 0
         world.home, self._stays_home = home_in(state), False
+        self._stored_frames = state["frames"]["keyframe"] if state else np.empty(0, np.int32)
+        """The keyframe of each."""
         if state:
-            if poses is not None and len(state["keyframes"]) and GIVEN not in state["frames"]["keyframe"]:
+            if poses is not None and len(state["keyframes"]) and GIVEN not in self._stored_frames:
                 raise InputError(
                     "the stored map was made without given poses, so it is not in their frame: use a new map"
                 )
@@ -61,6 +63,7 @@ class IncrementalSfm:
             aids.append(lambda quality, rows: check.added_to(quality))
         self._results = Results(world, self._frames, self._trust, self._level, aids, poses is not None)
         if config.localize:
+            self._judge_the_rest(keep_all=GIVEN in self._stored_frames)
             self._trust.enforce(self._results.maps())
 
     @property
@@ -70,9 +73,10 @@ class IncrementalSfm:
 
     def stay_home(self, resumed: bool) -> None:
         """Give poses only in the home map. A stored map is that for good, unless its own run is being resumed."""
-        self._stays_home, world, maps = True, self._world, self._results.maps()
-        if maps and not (world.home.is_final or (resumed and world.home.map_id >= 0)):
-            first = world.keyframes[maps[0][0]]
+        self._stays_home, world = True, self._world
+        stored = [world.keyframes[part.rows] for part in self._results.parts()]
+        if stored and not (world.home.is_final or (resumed and world.home.map_id >= 0)):
+            first = max(stored, key=lambda keyframes: np.isin(self._stored_frames, keyframes["id"]).sum())[0]
             world.home = Home(int(first["map"]), bool(first["metric"]), True)
 
     def begin_recording(self) -> None:
@@ -140,18 +144,13 @@ class IncrementalSfm:
             settled.update(world.keyframes["camera"][rows].tolist())
             self._corrections += 1
             self._publish(rows[:0])
-        for rows in self._results.maps():
-            if not self._trust.is_judged(rows):  # as a killed run left it
-                self._trust.judge(rows, keep_all=self._given is not None or self._config.localize)
+        self._judge_the_rest(keep_all=self._given is not None or self._config.localize)
         return self.update()
 
     def update(self) -> MapUpdate:
         """All maps as they stand or, once finished, their trusted parts. The largest is the active one."""
-        keyframes, parts, map_ids = (
-            self._world.keyframes,
-            self._results.parts(),
-            np.full(self._world.count, -1, np.int32),
-        )
+        keyframes, parts = self._world.keyframes, self._results.parts()
+        map_ids = np.full(len(keyframes), -1, np.int32)
         for part in parts:
             map_ids[part.rows] = part.id
         largest = parts[0] if parts else NO_PART
@@ -179,6 +178,12 @@ class IncrementalSfm:
         parts = self._world.state() | self._level.state() | self._floor.state() | self._trust.state()
         parts |= self._scale.state() | home_state(self._world.home)
         return parts | self._frames.state() | {"counts": counts}
+
+    def _judge_the_rest(self, keep_all: bool) -> None:
+        """A run that was killed leaves its maps unjudged."""
+        for rows in self._results.maps():
+            if not self._trust.is_judged(rows):
+                self._trust.judge(rows, keep_all)
 
     def _join(self, tie: Tie, image: Packed) -> np.ndarray:
         maps = self._world.keyframes["map"]
