@@ -153,6 +153,6 @@ def test_the_line_of_quality():
         0.3, 0.00423, 0.156, None, 1.24, 0.6, (Stretch(2, 3, 31, "dark"),), {"odometry": "left out: late"}
     )
     assert quality.line(metric=True) == (
-        "poses are good to about 4.2 mm and 0.16°, the metre to 1.2%, up to 0.6°; "
+        "poses are good to about 4.2 mm and 0.16°, the metre to 1.2%, the vertical to 0.6°; "
         "31 frame(s) have no pose in this map, most from 2.0 s on (dark); odometry was left out"
     )

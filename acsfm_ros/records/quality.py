@@ -67,7 +67,7 @@ class Quality:
         for name, value, unit in [
             ("the focal length", self.focal_percent, "%"),
             ("the metre", self.scale_percent, "%"),
-            ("up", self.gravity_deg, "°"),
+            ("the vertical", self.gravity_deg, "°"),
         ]:
             if value is not None:
                 phrases.append(f"{name} {'' if phrases else 'is good '}to {_rounded(value)}{unit}")
