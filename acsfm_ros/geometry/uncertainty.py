@@ -13,12 +13,15 @@ from .bundle import Adjusted
 from .residuals import BEHIND_PX
 
 DRAWS = 16
-INFLATION, GROWTH, MOST_VIEWS = 0.5, 0.75, 100
+INFLATION, GROWTH, MOST_VIEWS = 0.6, 0.75, 100
 """Errors that views share do not average out. The factor is INFLATION * views^GROWTH, up to so many views."""
 MOST_IN_VIEW = 300
 """Nor do more observations than this make a view any surer."""
-USUAL_NOISE_PX, MOST_EXCESS = 0.3, 4.0
+USUAL_NOISE_PX, MOST_EXCESS = 0.4, 4.0
 """Noise above what alignment gives on a sharp image is mostly bias. It counts with its square, up to this factor."""
+CLEAR_PARALLAX = 200.0
+"""In units of the noise. Where even the tenth of observations with most parallax has less, depths are partly fitted to
+the noise, which the covariance takes for relief. Positions are less sure in proportion, up to the same factor."""
 RAYLEIGH_MEDIAN = 1.177
 
 
@@ -38,6 +41,7 @@ class Draws:
 
     def __init__(self, adjusted: Adjusted, views: np.ndarray, points: np.ndarray) -> None:
         self._poses, self._errors_px, self._views = adjusted.world_from_cam, adjusted.errors_px, views
+        self._parallax_px = adjusted.parallax_px[points]
         poses, lenses = np.split(adjusted.draws, [len(self._poses)], axis=1)
         self._draws = np.einsum("kij,dksj->sdki", self._poses[:, :3, :3], poses.reshape(DRAWS, -1, 2, 3))
         self._bends = np.zeros_like(self._draws)
@@ -56,7 +60,7 @@ class Draws:
         """Of these poses, taken as a map of their own."""
         median_px, gain, turns, shifts = self._errors(views)
         orientation = np.sqrt(np.median(np.square(turns - turns.mean(axis=1, keepdims=True)).sum(axis=2).mean(axis=0)))
-        position = _beyond_similarity(self._poses[views, :3, 3], shifts)
+        position = min(_beyond_similarity(self._poses[views, :3, 3], shifts), 1.0)
         return Uncertainty(median_px, position, float(np.degrees(orientation)), gain * self._focal)
 
     def looseness(self, views: np.ndarray, distances: np.ndarray) -> np.ndarray:
@@ -69,14 +73,16 @@ class Draws:
 
     def _errors(self, views: np.ndarray) -> tuple[float, float, np.ndarray, np.ndarray]:
         """The median error of their observations, what that makes of a draw, and draws of their turns and shifts."""
-        errors_px = self._errors_px[np.isin(self._views, views)]
-        median_px = float(np.median(errors_px)) if len(errors_px) else BEHIND_PX
+        own = np.isin(self._views, views)
+        median_px = float(np.median(self._errors_px[own])) if own.any() else BEHIND_PX
+        parallax_px = np.quantile(self._parallax_px[own], 0.9) if own.any() else 0.0
         noise_px = median_px / RAYLEIGH_MEDIAN / self._shrink
         gain = noise_px * inflation(len(views))
         gain *= min(max((noise_px / USUAL_NOISE_PX) ** 2, 1), MOST_EXCESS)
-        gain *= max(len(errors_px) / len(views) / MOST_IN_VIEW, 1) ** 0.5
-        turns, shifts = gain * self._draws[:, :, views] + self._bends[:, :, views]
-        return median_px, gain, turns, shifts
+        gain *= max(own.sum() / len(views) / MOST_IN_VIEW, 1) ** 0.5
+        turns, shifts = gain * self._draws[:, :, views]
+        shifts *= np.clip(CLEAR_PARALLAX * noise_px / (parallax_px + 1e-9), 1, MOST_EXCESS)
+        return median_px, gain, turns + self._bends[0][:, views], shifts + self._bends[1][:, views]
 
 
 def inflation(views: int) -> float:

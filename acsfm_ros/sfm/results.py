@@ -8,13 +8,14 @@ import numpy as np
 from ..geometry.rays import positions
 from ..records import SparseModel, State
 from ..records.quality import ELSEWHERE, Quality, Stretch, stretches_of
+from .evidence import NO_DEPTH
 from .frames import Frames
 from .level import Level
 from .map import Map
 from .pose_graph import edges_of
 from .reports import sightings_of
 from .tracker import ADVICE, GIVEN, NOT_GIVEN, NOT_IN_MAP, UNPOSED
-from .trust import NO_DEPTH, Part, Trust
+from .trust import Part, Trust
 
 NO_PART = Part(-1, np.empty(0, int))
 
