@@ -59,9 +59,6 @@ class Pyramid:
             self.images.append(cv2.pyrDown(self.images[-1]))
         self.packed = tuple(pack(image) for image in self.images)
 
-    def upside_down(self) -> Levels:
-        return tuple(pack(cv2.flip(image, -1)) for image in self.images)
-
 
 class Flow:
     """The corners being followed: their ids, birth patches, and those patches' warps into the newest frame."""
@@ -125,10 +122,11 @@ class Flow:
         count = int(confirmed(before[1], pyramid.packed[1], self._warps[found], warps[found]).sum())
         if count > RENEW * RENEW * len(found):
             return True
-        old, patches, decoy = self._warps[::stride].copy(), self._patches[::stride].copy(), pyramid.upside_down()
+        old, patches = self._warps[::stride].copy(), self._patches[::stride].copy()
+        half_turn = np.hstack([old[:, :2], pyramid.images[0].shape[::-1] - old[:, :2]])
         new, hit = old.copy(), np.zeros(len(old), bool)
-        _carry(before, decoy, np.empty((0, 4)), 2, old, patches, new, np.empty((len(old), 4)), hit)
-        by_chance = int(confirmed(before[1], decoy[1], old[hit], new[hit]).sum())
+        _carry(before, pyramid.packed, half_turn, 2, old, patches, new, np.empty((len(old), 4)), hit)
+        by_chance = int(confirmed(before[1], pyramid.packed[1], old[hit], new[hit]).sum())
         return is_continuous(count, len(found), by_chance, len(old), ATTEMPTS)
 
     def _seeds_by_matching(self, pyramid: Pyramid, taken: list[np.ndarray]) -> np.ndarray:

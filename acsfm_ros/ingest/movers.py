@@ -59,6 +59,7 @@ class Movers:
         self._camera = camera
         self._keyframes: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=BASELINE)
         self._movers: list[Mover] = []
+        self._reviews = 0
         self.found = np.empty(0, np.int64)
         """The tracks that the last review proved to be on a mover."""
 
@@ -73,7 +74,9 @@ class Movers:
     def review(self, ids: np.ndarray, pixels: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         """Find and release movers, and clear them out of the half-size mask `allowed`. Gives which tracks to keep."""
         self.found = self.found[:0]
-        if self._keyframes:
+        self._reviews += 1
+        # Baselines overlap, so with nothing suspected every second keyframe is enough.
+        if self._keyframes and (self._movers or self._reviews <= 2 * BASELINE or self._reviews % 2):
             self._judge(ids, pixels)
         for mover in self._movers:
             if mover.is_proven:

@@ -174,7 +174,7 @@ class Map:
 
     def shared_with(self, row: int) -> np.ndarray:
         """For every keyframe, how many points it shares with this one."""
-        return np.bincount(self.observations(self.points_of(row)).rows, minlength=self.count)
+        return _shared(self.seen, self.views, int(row) % self.count)
 
     def merge(self, kept: np.ndarray, dropped: np.ndarray) -> None:
         """Make each dropped point one with its kept partner, unless one keyframe sees both."""
@@ -234,6 +234,23 @@ def _observe(seen: I32x2, views: I32x1, rows: I64x1, slots: I64x1, points: I64x1
         if points[i] >= 0:
             views[points[i]] += 1
         seen[rows[i], slots[i]] = points[i]
+
+
+@kernel
+def _shared(seen: I32x2, views: I32x1, row: int) -> np.ndarray:
+    """Scans as `_gather` does."""
+    wanted, shared, left = np.zeros(len(views) + 1, np.uint8), np.zeros(len(seen), np.int64), 0
+    for point in seen[row]:
+        if point >= 0 and not wanted[point + 1]:
+            wanted[point + 1], left = 1, left + views[point]
+    for other in range(len(seen) - 1, -1, -1):
+        if left == 0:
+            break
+        count = 0
+        for slot in range(seen.shape[1]):
+            count += wanted[np.uint64(seen[other, slot] + 1)]
+        shared[other], left = count, left - count
+    return shared
 
 
 @kernel

@@ -13,6 +13,7 @@ from ..acransac import estimate_absolute_pose
 from ..geometry.patches import SIDE, Packed, cut, find, normalised, pack, upright
 from ..geometry.poses import invert
 from ..geometry.rays import positions
+from ..jit import F32x2, F64x2, kernel
 from .map import Map
 from .refind import is_anchored, overlapping, predict
 from .reports import ties_of
@@ -68,10 +69,8 @@ def _match(
     unwarps = upright(np.column_stack([np.zeros(len(points)), SIDE * np.arange(len(points))]) + (SIDE - 1) / 2)
     unwarps[:, 2:] = np.linalg.inv(warps[:, 2:].reshape(-1, 2, 2)).reshape(-1, 4)
     expected = cut(pack(world.patches[points].reshape(-1, SIDE)), unwarps)
-    scores = normalised(expected) @ normalised(cut(image, upright(corners))).T
-    scores[np.abs((warps[:, :2] @ [1, 1j])[:, None] - corners @ [1, 1j]) > reach_px] = -1
-    slots = scores.argmax(axis=1)
-    likely = scores.max(axis=1) > LIKELY
+    slots = _best_near(normalised(expected), warps, normalised(cut(image, upright(corners))), corners, reach_px)
+    likely = slots >= 0
     points, slots, warps = points[likely], slots[likely], warps[likely]
     warps[:, :2] = corners[slots]
     scores = find(image, world.patches[points], warps)
@@ -81,3 +80,19 @@ def _match(
     if len(best) < FEWEST_MATCHES:
         return None
     return Revisit(pose, points[best], slots[best], warps[best, :2])
+
+
+@kernel
+def _best_near(patches: F32x2, warps: F64x2, others: F32x2, corners: F64x2, reach_px: float) -> np.ndarray:
+    """For each patch, the corner within reach of its warp whose own patch is most like it; -1 if none is likely."""
+    slots = np.full(len(patches), -1)
+    for i in range(len(patches)):
+        best = LIKELY
+        for j in range(len(corners)):
+            if (warps[i, 0] - corners[j, 0]) ** 2 + (warps[i, 1] - corners[j, 1]) ** 2 <= reach_px**2:
+                score = np.float32(0)
+                for k in range(patches.shape[1]):
+                    score += patches[i, k] * others[j, k]
+                if score > best:
+                    slots[i], best = j, score
+    return slots
