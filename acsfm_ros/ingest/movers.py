@@ -13,7 +13,7 @@ import numpy as np
 
 from ..acransac import Outcome, estimate_essential, estimate_homography
 from ..geometry.camera import Camera
-from ..geometry.coverage import without
+from ..geometry.coverage import ISLAND_SHARE, coverage, without
 
 BASELINE = 3
 """Motion is measured over up to so many keyframes."""
@@ -63,6 +63,11 @@ class Movers:
         self.found = np.empty(0, np.int64)
         """The tracks that the last review proved to be on a mover."""
 
+    @property
+    def has_new(self) -> bool:
+        """Whether the last review gave a mover its proof."""
+        return any(mover.failures == 2 and mover.keyframes_left == PROBATION for mover in self._movers)
+
     def holds(self, ids: np.ndarray) -> np.ndarray:
         """Which of these tracks are on a mover."""
         return np.isin(ids, np.concatenate([m.ids for m in self._movers])) if self._movers else np.zeros(len(ids), bool)
@@ -93,9 +98,9 @@ class Movers:
     def _judge(self, ids: np.ndarray, pixels: np.ndarray) -> None:
         if self._movers:
             self._grow(*_moves(*self._keyframes[-1], ids, pixels))
-        for keyframe in self._keyframes:  # the oldest that shares enough, else the newest
+        for keyframe in self._keyframes:  # the oldest that shares enough, else the newest. A mover outlasts the scene.
             shared, moves = _moves(*keyframe, ids, pixels)
-            if len(shared) > len(ids) / 2:
+            if len(shared) > len(ids) / 2 and coverage(moves[:, 2:], pixels) > 1.5 * ISLAND_SHARE:
                 break
         scene = ~self.holds(shared)
         self._movers = [mover for mover in self._movers if self._stays(mover, shared, moves, scene)]

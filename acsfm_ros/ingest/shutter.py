@@ -70,6 +70,11 @@ class Shutter:
         if abs(readout) * self._speed_px > SLIGHT_PX and self._speed_px > STEADY * self._change_px:
             self._skew = np.array([*flow, readout], np.complex64).view(np.float32)
 
+    def forget(self) -> None:
+        """Begin the regression again: the tracks so far were not all the scene's."""
+        self._product, self._shakes, self._shears = 0j, 0.0, 0.0
+        self._flows.clear()
+
     def straighten(self, pixels: np.ndarray) -> np.ndarray:
         """Where the newest frame's pixels (n, 2) would be, had all been exposed with its centre."""
         return pixels if self._skew is None else _straightened(self._skew, pixels, *self._size)

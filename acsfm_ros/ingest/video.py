@@ -119,6 +119,8 @@ class FrameIngest:
         self._stuck -= self._stuck > 0
         allowed = self._allowed * (self._stuck == 0)
         flow.keep(self._movers.review(flow.ids, self._shutter.straighten(flow.pixels), allowed))
+        if self._movers.has_new:
+            self._shutter.forget()
         count = np.count_nonzero(~self._movers.holds(flow.ids))
         corners = detect(flow.pyramid.images[1], flow.pixels, most - count, spacing_px, allowed)
         if count + len(corners) < FEWEST_CORNERS:

@@ -96,6 +96,8 @@ class Map:
         self.frozen = 0
         """So many of the first keyframes never move."""
         self.home, self.doubts = Home(), np.zeros(0, DOUBT)
+        self.contested: set[int] = set()
+        """The ids of keyframes whose step from the one before may follow something that moved."""
         self._keyframes = np.zeros(0, KEYFRAME)
         self._seen, self._pixels = np.zeros((0, slots), np.int32), np.zeros((0, slots, 5), np.float32)
 
@@ -131,6 +133,10 @@ class Map:
         wanted[self.seen[rows]] = True
         return np.flatnonzero(wanted[:-1])
 
+    def contested_among(self, rows: np.ndarray) -> np.ndarray:
+        """Indices into `rows`. The first has no step to contest."""
+        return np.flatnonzero(np.isin(self.keyframes["id"][rows[1:]], list(self.contested))) + 1
+
     def is_measured(self, points: np.ndarray) -> np.ndarray:
         return (self.points["parallax_px"][points] > MEASURED_PX) & (points >= 0)
 
@@ -153,6 +159,8 @@ class Map:
 
     def remove_keyframe(self, row: int) -> None:
         self.observe(row, np.arange(self.seen.shape[1]), -1)
+        if (key := int(self.keyframes["id"][row])) in self.contested:
+            self.contested = self.contested - {key} | set(self.keyframes["id"][row + 1 : row + 2].tolist())
         self.keyframes["turned"][row + 1 : row + 2] &= self.keyframes["turned"][row]
         for table in (self.keyframes, self.seen, self.pixels):
             table[row:-1] = table[row + 1 :]
@@ -209,6 +217,7 @@ class Map:
             cameras[row] = key, camera.size, model, camera.calibrated, key in self.nominal, camera.lens
         tables = {"keyframes": self.keyframes, "seen": self.seen, "pixels": self.pixels, "points": self.points}
         tables |= {"patches": self.patches, "cameras": cameras, "doubts": self.doubts}
+        tables["contested"] = np.array(sorted(self.contested), np.int32)
         return {name: table.copy() for name, table in tables.items()}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
@@ -222,6 +231,7 @@ class Map:
         self._keyframes, self.points = state["keyframes"].astype(KEYFRAME), state["points"].astype(POINT)
         self.patches, self.count = state["patches"].copy(), len(self._keyframes)
         self.doubts = state.get("doubts", self.doubts).astype(DOUBT)
+        self.contested = set(map(int, state.get("contested", ())))
         self.keyframes["odometry"] = np.nan  # a new run's odometry has another origin
         self.views = np.bincount(self.seen[self.seen >= 0], minlength=len(self.points)).astype(np.int32)
 

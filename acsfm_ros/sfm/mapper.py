@@ -13,7 +13,7 @@ from ..records import Keyframe
 from .frames import Frames
 from .locate import FEWEST_INLIERS, Located, best_of, is_doubtful, locate, refine_pose
 from .map import Map
-from .moving import on_mover, remove_points
+from .moving import contest, on_mover, remove_points
 from .rebuild import try_rebuilt
 from .refind import is_anchored, refind
 from .refine import PATIENCE, calibrate, measure_distance, refine
@@ -73,7 +73,7 @@ class Mapper:
         recent = {row: keyframe for row, keyframe in kept.items() if keyframe}
         is_young = len(recent) == len(rows) == world.count - rows[0] and not world.keyframes["metric"][-1]
         self._moving = np.union1d(self._moving, moving) if is_young else moving
-        features = {row: on_mover(keyframe, self._moving, is_young) for row, keyframe in recent.items()}
+        features = on_mover(recent, self._moving, is_young)
         if not (remove_points(world, features) and is_young):
             return None
         for row in rows[:0:-1]:
@@ -101,6 +101,8 @@ class Mapper:
         theirs, slots = common(before, keyframe.track_ids)
         world.observe(row, slots, world.seen[row - 1, theirs])
         self._place(row)
+        if world.keyframes["map"][row] != keyframe.id:
+            contest(world, row, slots)
         self._give_birth(row, keyframe, image, ignored)
         return self._adjust(row, image)
 
@@ -181,6 +183,8 @@ class Mapper:
             settle(world, self.frames, rows)
             return rows
         own = rows[world.keyframes["camera"][rows] == world.keyframes["camera"][row]]
+        if world.contested:  # what follows a mover would bend the lens
+            own = own[world.contested_among(own).max(initial=0) :]
         if self._is_calibration_due(row, len(own)):
             self._calibrated_at = len(own)
             calibrate(world, own, 5)

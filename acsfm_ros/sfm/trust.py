@@ -1,11 +1,12 @@
 """Which parts of a finished map can be trusted. The rest is withheld from the result, but stays in the map, where
 later frames may yet make it sure.
 
-A map that is too uncertain as a whole is cut at its loosest step, and its pieces are judged in turn. Each that passes
-is given as a map of its own.
+A map is cut at each contested step. What is too uncertain is cut at its loosest step, and the pieces are judged in turn.
+Each that passes is given as a map of its own.
 """
 
 from dataclasses import astuple, dataclass, fields, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -94,18 +95,18 @@ class Trust:
         return int(self._world.keyframes["map"][rows[0]])
 
     def _trusted(self, rows: np.ndarray, draws: Draws) -> list[np.ndarray]:
-        if passes(self._world, rows, draws, 1.0):
+        world, cuts = self._world, self._world.contested_among(rows)
+        if not len(cuts) and passes(world, rows, draws, 1.0):
             return [rows]
-        looseness = draws.looseness(rows, self._world.keyframes["distance"][rows])
-        pieces, waiting = [], [(0, len(rows))]
+        looseness = draws.looseness(rows, world.keyframes["distance"][rows])
+        pieces, waiting = [], list(pairwise([0, *cuts, len(rows)]))
         while waiting:
             start, end = waiting.pop()
-            cut = start + 1 + int(looseness[start : end - 1].argmax())
-            for side in (start, cut), (cut, end):
-                if len(piece := rows[slice(*side)]) < FEWEST_IN_PIECE:
-                    continue
-                if passes(self._world, piece, draws, PIECE_MARGIN * inflation(len(piece)) / inflation(len(rows))):
-                    pieces.append(piece)
-                else:
-                    waiting.append(side)
+            if end - start < FEWEST_IN_PIECE:
+                continue
+            if passes(world, rows[start:end], draws, PIECE_MARGIN * inflation(end - start) / inflation(len(rows))):
+                pieces.append(rows[start:end])
+            else:
+                cut = start + 1 + int(looseness[start : end - 1].argmax())
+                waiting += [(start, cut), (cut, end)]
         return pieces
