@@ -50,7 +50,7 @@ class Frames:
         keyframe = int(world.keyframes["id"][row])
         if keyframe not in self.track_ids:
             return
-        snapshot = snapshot_of(world, row, self.track_ids[keyframe])
+        snapshot = snapshot_of(world, row, self.track_ids[keyframe], in_hindsight=True)
         start = snapshot.world_from_keyframe
         for frame, tracks in self.tracks[keyframe]:
             pose = start if tracks.keyframe == keyframe else snapshot.pose_of(tracks, start)[0]

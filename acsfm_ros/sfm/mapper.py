@@ -80,9 +80,12 @@ class Mapper:
             world.remove_keyframe(row)
         world.keyframes["started"][-1], world.keyframes["threshold_px"][-1] = False, 0
         forget_depths(world, rows[:1])
+        distance = world.keyframes["distance"][-1]
         for row in rows[1:]:
             self._grow(recent[row], features[row])
         if world.keyframes["started"][-1]:
+            rebuilt = world.rows_of(world.keyframes["map"][rows[0]])  # frames of culled keyframes follow the new scale
+            world.keyframes["unit"][rebuilt] *= world.keyframes["distance"][rows[0]] / distance
             settle(world, self.frames, rows)
         return rows
 
@@ -99,7 +102,8 @@ class Mapper:
             world.keyframes[name][row] = value
         self.frames.track_ids[keyframe.id] = keyframe.track_ids
         theirs, slots = common(before, keyframe.track_ids)
-        world.observe(row, slots, world.seen[row - 1, theirs])
+        is_ignored = np.broadcast_to(ignored, len(keyframe.pixels))[slots]
+        world.observe(row, slots, np.where(is_ignored, -1, world.seen[row - 1, theirs]))
         self._place(row)
         if world.keyframes["map"][row] != keyframe.id:
             contest(world, row, slots)

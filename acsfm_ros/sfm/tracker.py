@@ -21,6 +21,7 @@ ADVICE = {
     State.ROTATION_ONLY: "turning on the spot: move sideways to measure depth",
     State.LOST: "too few corners: slow down, add light, or return to a mapped place",
 }
+FEWEST_CONFIRMED = 100
 STILL = 0.004
 """With no measured point in view, a shift below this share of the scene's distance is not told from a turn."""
 
@@ -69,8 +70,11 @@ def common(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return at[shared], shared
 
 
-def snapshot_of(world: Map, row: int, track_ids: np.ndarray) -> Snapshot:
+def snapshot_of(world: Map, row: int, track_ids: np.ndarray, in_hindsight: bool = False) -> Snapshot:
+    """In hindsight the points that no other keyframe confirmed are left out, if enough remain: they may have moved."""
     slots = np.flatnonzero(world.seen[row, : len(track_ids)] >= 0)
+    if in_hindsight and len(confirmed := slots[world.views[world.seen[row, slots]] > 1]) >= FEWEST_CONFIRMED:
+        slots = confirmed
     track_ids, points = track_ids[slots], world.seen[row, slots]
     rays, keyframe = world.points["ray"][points], world.keyframes[row].copy()
     return Snapshot(
