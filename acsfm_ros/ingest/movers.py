@@ -6,7 +6,7 @@ wider. Those others are the scene. Their motion is fitted without the island, wh
 """
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -57,6 +57,7 @@ class Mover:
 class Movers:
     def __init__(self, camera: Camera) -> None:
         self._camera = camera
+        self._lenses = [camera] if camera.calibrated else _likely_lenses(camera)
         self._keyframes: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=BASELINE)
         self._movers: list[Mover] = []
         self._reviews = 0
@@ -182,7 +183,7 @@ class Movers:
         """Those of the scene that share its one motion, if that leaves the island unexplained. Else none."""
         flow_px = np.median(np.hypot(*(moves[scene, 2:] - moves[scene, :2]).T))
         for iterations in ITERATIONS, THOROUGH:
-            errors_px = self._errors(moves, scene, iterations)
+            errors_px = _errors(self._camera, moves, scene, iterations)
             limit_px = max(2 * MISFIT * _noise_px(errors_px, scene), MODEL_ERROR * flow_px)
             if np.median(errors_px[:, island], axis=1).min() <= limit_px:
                 return np.zeros_like(scene)
@@ -190,25 +191,38 @@ class Movers:
 
     def _fit_together(self, moves: np.ndarray, island: np.ndarray, scene: np.ndarray) -> bool:
         """Whether one motion explains both nearly as well as the scene's own explains it. A scene with little
-        parallax allows many."""
-        apart, together = (self._errors(moves, fitted, THOROUGH) for fitted in (scene, scene | island))
-        worst_px = np.maximum(*(np.median(together[:, part], axis=1) for part in (island, scene)))
-        return bool(worst_px.min() < MISFIT / 2 * _noise_px(apart, scene))
+        parallax allows many, and so does an unknown lens. The lens that serves is kept."""
+        limit_px = MISFIT / 2 * _noise_px(_errors(self._camera, moves, scene, THOROUGH), scene)
+        for camera in self._lenses:
+            errors_px = _errors(camera, moves, scene | island, THOROUGH)
+            if np.maximum(*(np.median(errors_px[:, part], axis=1) for part in (island, scene))).min() < limit_px:
+                self._camera = camera
+                return True
+        return False
 
-    def _errors(self, moves: np.ndarray, fitted: np.ndarray, iterations: int) -> np.ndarray:
-        """How far each move is from what a still point could do: a row for each motion that the `fitted` allow."""
-        camera = self._camera
-        fit = estimate_essential(moves[fitted, :2], moves[fitted, 2:], camera, max_iterations=iterations)
-        if fit is None:
-            return np.full((1, len(moves)), np.inf)
-        motions, after = np.array([fit.second_from_first, *fit.alternatives]), camera.bearings(moves[:, 2:])
-        turned = camera.bearings(moves[:, :2]) @ motions[:, :3, :3].swapaxes(1, 2)
-        if fit.outcome == Outcome.ROTATION_ONLY:
-            return camera.focal_px * np.linalg.norm(after - turned, axis=2)
-        normals = np.cross(motions[:, None, :3, 3], turned)
-        across = np.abs((normals * after).sum(axis=2)) / (np.linalg.norm(normals, axis=2) + 1e-12)
-        is_behind = (np.cross(after, turned) * normals).sum(axis=2) < 0  # it moves along its line, but the wrong way
-        return camera.focal_px * np.where(is_behind, np.linalg.norm(after - turned, axis=2), across)
+
+def _likely_lenses(guess: Camera) -> list[Camera]:
+    """Wider and longer ones, with straight lines and with a barrel's."""
+    return [
+        replace(guess, fx=zoom * guess.fx, fy=zoom * guess.fy, model=model, distortion=())
+        for zoom in (1, 0.7, 1.4)
+        for model in ("plumb_bob", "equidistant")
+    ]
+
+
+def _errors(camera: Camera, moves: np.ndarray, fitted: np.ndarray, iterations: int) -> np.ndarray:
+    """How far each move is from what a still point could do: a row for each motion that the `fitted` allow."""
+    fit = estimate_essential(moves[fitted, :2], moves[fitted, 2:], camera, max_iterations=iterations)
+    if fit is None:
+        return np.full((1, len(moves)), np.inf)
+    motions, after = np.array([fit.second_from_first, *fit.alternatives]), camera.bearings(moves[:, 2:])
+    turned = camera.bearings(moves[:, :2]) @ motions[:, :3, :3].swapaxes(1, 2)
+    if fit.outcome == Outcome.ROTATION_ONLY:
+        return camera.focal_px * np.linalg.norm(after - turned, axis=2)
+    normals = np.cross(motions[:, None, :3, 3], turned)
+    across = np.abs((normals * after).sum(axis=2)) / (np.linalg.norm(normals, axis=2) + 1e-12)
+    is_behind = (np.cross(after, turned) * normals).sum(axis=2) < 0  # it moves along its line, but the wrong way
+    return camera.focal_px * np.where(is_behind, np.linalg.norm(after - turned, axis=2), across)
 
 
 def _noise_px(errors_px: np.ndarray, scene: np.ndarray) -> float:

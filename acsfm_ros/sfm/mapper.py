@@ -229,6 +229,7 @@ class Mapper:
             return []
         keyframe = int(world.keyframes["id"][row])
         self.frames.hand_over(world, row, heir)
+        self._keyframes.pop(keyframe, None)
         world.remove_keyframe(row)
         return [keyframe]
 
