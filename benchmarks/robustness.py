@@ -26,9 +26,10 @@ COUNTS = {"runs": (315, 63), "cuts": (200, 36), "strangers": (54, 9)}
 """In full, and with --quick."""
 MOST_ATE, MOST_DEG = 0.1, 3.0
 HONEST = 3.0
+SPARSE = Config(dense=False)
 
 
-def maps_of(clip, config=Config(dense=False), map_path=None):  # noqa: B008
+def maps_of(clip, config=SPARSE, map_path=None):
     """The SparseModel of every map, the largest first."""
     with Reconstructor(clip.camera, config, map_path=map_path) as reconstructor:
         try:
@@ -54,11 +55,9 @@ def judge(model, clip, name, parts=(slice(None),)):
     groups = [off_deg[np.isin(frames, np.arange(len(clip.images))[part])] for part in parts]
     worst_deg = max(np.median(group) for group in groups if len(group))
     is_wrong = (name != "rotation" and ate_m > MOST_ATE * spread_m) or (name != "avenue" and worst_deg > MOST_DEG)
-    quality = getattr(model, "quality", None)
     return {
         "posed": len(frames), "ate_m": ate_m, "spread_m": spread_m, "deg": worst_deg, "wrong": bool(is_wrong),
-        "stated_m": quality and quality.position and quality.position * scale_of(true_from_ours),
-        "stated_deg": quality and quality.orientation_deg,
+        "stated_m": model.quality.position * scale_of(true_from_ours), "stated_deg": model.quality.orientation_deg,
     }  # fmt: skip
 
 
@@ -112,7 +111,7 @@ def is_honest(record):
     """Whether the largest map's stated uncertainty is within a factor of its error."""
     first = record["maps"][0]
     stated, true = ("stated_deg", "deg") if record["clip"] == "rotation" else ("stated_m", "ate_m")
-    return bool(first[stated]) and 1 / HONEST <= first[stated] / first[true] <= HONEST
+    return 1 / HONEST <= first[stated] / first[true] <= HONEST
 
 
 def summarise(title, records, key):

@@ -102,6 +102,17 @@ def test_a_map_is_cut_where_it_is_in_doubt_and_the_verdict_is_stored(lap):
     assert set(sfm.update().map_ids) == {first.map_id, second.map_id}
 
 
+def test_a_map_is_cut_at_a_contested_step_also_when_its_keyframe_is_culled(lap):
+    state, middle = with_doubt(lap, 0)
+    sfm = IncrementalSfm(SPARSE, state=state | {"contested": np.array([middle])})
+    sfm._frames.hand_over(sfm._world, row := sfm._world.row_of(middle), row - 1)
+    sfm._world.remove_keyframe(row)
+    sfm.finish()
+    first, second = sorted([sfm.model(), *sfm.model().others], key=lambda each: each.keyframes[0])
+    assert first.keyframes[-1] < middle < second.keyframes[0]
+    assert len(first.trajectory) + len(second.trajectory) == 160
+
+
 def test_nothing_is_localised_in_a_map_that_was_withheld(lap):
     state, config = lap.sfm.state(), Config(localize=True)
     sfm = IncrementalSfm(config, state=state | {"trusted": state["trusted"][:0]})

@@ -138,6 +138,36 @@ def test_a_mover_with_most_of_the_contrast_leaves_the_pose_alone(first):
     assert result.posed == 1 and ate_m < 0.01 and worst_deg < 1
 
 
+def test_a_slow_mover_does_not_make_the_flow_lose_a_fast_scene():
+    walk, (texture,) = render_walk(480, camera=SMALL), noise(5, 1, (170, 170))
+
+    def with_mover(number, frame):
+        return painted(frame, lambda image: np.copyto(image[60:230, 20 + 3 * number :][:, :170], texture[..., None]))
+
+    result = run(with_mover(number, frame) for number, frame in enumerate(islice(walk, 0, None, 8)))
+    ate_m, worst_deg, _ = result.errors(walk.trajectory)
+    assert result.posed >= 0.95 and ate_m < 0.03 and worst_deg < 3
+
+
+def test_a_map_of_nothing_but_a_mover_is_withheld():
+    """Behind it no corner can be followed, so nothing shows that it moves."""
+    (texture,), images = noise(5, 1, (160, 160)), noise(8, 60, SMALL.size)
+    for number, image in enumerate(images):
+        side = 120 + number // 2
+        image[70 : 70 + side, 20 + 3 * number :][:, :side] = cv2.resize(texture, (side, side))
+    with (
+        pytest.raises(NoReconstruction, match="small part"),
+        Reconstructor(SMALL, Config(dense=False)) as reconstructor,
+    ):
+        reconstructor.run(frames_of(images, SMALL))
+
+
+def test_the_barrel_distortion_of_an_unknown_lens_is_not_taken_for_a_mover(data):
+    ingest = FrameIngest(Config())
+    keyframes = [ingest.add(frame)[1] for frame in frames_of(images_of(data, "office_walk", 0, 330), None)]
+    assert not any(len(keyframe.moving_ids) for keyframe in keyframes if keyframe)
+
+
 def test_a_rival_version_of_a_sound_map_is_built_and_rejected(monkeypatch):
     path = walk_through([[0, 0, 1.2], [0.8, 0.1, 1.2], [1, 0.9, 1.2]], [[0.8, 0, 0], [1.6, 0.1, 0], [1.8, 0.9, 0]], 70)
     sfm = run(render_walk(camera=SMALL, scene=[Box((0, 0, 0), (20, 20, 0.1), STONE)], trajectory=path)).sfm

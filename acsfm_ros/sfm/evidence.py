@@ -11,8 +11,8 @@ from .locate import FEWEST_INLIERS
 from .map import MEASURED_PX, Map, Observations
 from .refine import Problem
 
-MOST_POSITION, MOST_ORIENTATION_DEG = 0.1, 3.0
-"""The errors at which poses are of no use. The second grows in a long map, as drift does."""
+MOST_POSITION, MOST_ORIENTATION_DEG = 0.08, 2.4
+"""A little under the errors at which poses are of no use. The second grows in a long map, as drift does."""
 FLEETING_SHARE, FLEETING_MARGIN = 1 / 3, 2 / 3
 """If this share of the corners is never seen again, as in noisy images, the rest are partly noise too, and the error
 exceeds its estimate more often. So the limits shrink by the margin."""

@@ -80,6 +80,7 @@ class Mapper:
             world.remove_keyframe(row)
         world.keyframes["started"][-1], world.keyframes["threshold_px"][-1] = False, 0
         forget_depths(world, rows[:1])
+        world.contested.discard(world.keyframes["id"][-1])
         distance = world.keyframes["distance"][-1]
         for row in rows[1:]:
             self._grow(recent[row], features[row])
@@ -104,9 +105,10 @@ class Mapper:
         theirs, slots = common(before, keyframe.track_ids)
         is_ignored = np.broadcast_to(ignored, len(keyframe.pixels))[slots]
         world.observe(row, slots, np.where(is_ignored, -1, world.seen[row - 1, theirs]))
+        tried = int(np.count_nonzero(world.seen[row] >= 0))
         self._place(row)
         if world.keyframes["map"][row] != keyframe.id:
-            contest(world, row, slots)
+            contest(world, row, slots, tried)
         self._give_birth(row, keyframe, image, ignored)
         return self._adjust(row, image)
 
@@ -229,7 +231,6 @@ class Mapper:
             return []
         keyframe = int(world.keyframes["id"][row])
         self.frames.hand_over(world, row, heir)
-        self._keyframes.pop(keyframe, None)
         world.remove_keyframe(row)
         return [keyframe]
 

@@ -18,10 +18,11 @@ FEW, MOST = 0.25, 0.75
 """Shares of the corners that were followed from one keyframe to the next."""
 
 
-def contest(world: Map, row: int, followed: np.ndarray) -> None:
-    """A pose is contested if few of the `followed` slots fit it, or only an island among them."""
+def contest(world: Map, row: int, followed: np.ndarray, tried: int) -> None:
+    """A pose is contested if only an island of the `followed` slots fits it, or few of the `tried` that had a point."""
     fits, pixels = world.seen[row, followed] >= 0, world.pixels[row, followed, :2]
-    if fits.mean() < FEW or (fits.mean() < MOST and coverage(pixels[fits], pixels) < ISLAND_SHARE):
+    is_island = fits.mean() < MOST and coverage(pixels[fits], pixels) < ISLAND_SHARE
+    if is_island or fits.sum() < FEW * tried:
         world.contested.add(int(world.keyframes["id"][row]))
 
 
@@ -36,14 +37,14 @@ def on_mover(keyframes: Mapping[int, Keyframe], moving: np.ndarray, thorough: bo
 
 
 def _moved_alike(earlier: Keyframe, later: Keyframe, moving: np.ndarray) -> np.ndarray:
-    """The tracks that share the homography of the moving ones, unless the scene does too."""
+    """The tracks that share the homography of the moving ones, unless they spread much wider: then the scene does too."""
     ours, theirs = common(earlier.track_ids, later.track_ids)
     ids, before, after = later.track_ids[theirs], earlier.pixels[ours], later.pixels[theirs]
     is_on = np.isin(ids, moving)
     if is_on.sum() < FEWEST_INLIERS or not (fit := estimate_homography(before[is_on], after[is_on], later.camera.size)):
         return ids[:0]
     is_alike = np.hypot(*(cv2.perspectiveTransform(before[None], fit.matrix)[0] - after).T) < max(fit.threshold_px, 1)
-    return ids[is_alike] if coverage(after[is_alike], later.pixels) < 1.5 * ISLAND_SHARE else ids[:0]
+    return ids[is_alike] if coverage(after[is_on], after[is_alike]) > ISLAND_SHARE else ids[:0]
 
 
 def _among(pixels: np.ndarray, is_on: np.ndarray) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Which parts of a finished map can be trusted. The rest is withheld from the result, but stays in the map, where
 later frames may yet make it sure.
 
-A map is cut at each contested step. What is too uncertain is cut at its loosest step, and the pieces are judged in turn.
-Each that passes is given as a map of its own.
+A map is cut at each contested step. What is too uncertain is cut at its loosest step, and the pieces are judged in
+turn. Each that passes is given as a map of its own.
 """
 
 from dataclasses import astuple, dataclass, fields, replace
@@ -14,9 +14,8 @@ from ..geometry.uncertainty import Draws, Uncertainty, inflation
 from .evidence import UNCERTAIN, draws_of, flaw_of, passes
 from .map import Map
 
-PIECE_MARGIN, FEWEST_IN_PIECE = 0.8, 12
-"""Of many pieces some would pass by luck, so a piece is held to this share of the limits, and to this length.
-It is not taken to be any surer for being short."""
+FEWEST_IN_PIECE = 12
+"""Of many pieces some would pass by luck, so a piece must be this long, and counts as no surer for being short."""
 
 PART = np.dtype(
     [("map", "i4"), ("first", "i4"), ("last", "i4"), *((field.name, "f8") for field in fields(Uncertainty))], align=True
@@ -104,7 +103,7 @@ class Trust:
             start, end = waiting.pop()
             if end - start < FEWEST_IN_PIECE:
                 continue
-            if passes(world, rows[start:end], draws, PIECE_MARGIN * inflation(end - start) / inflation(len(rows))):
+            if passes(world, rows[start:end], draws, inflation(end - start) / inflation(len(rows))):
                 pieces.append(rows[start:end])
             else:
                 cut = start + 1 + int(looseness[start : end - 1].argmax())
