@@ -1,8 +1,4 @@
-"""The whole algorithm: five stages, joined by threads.
-
-    frame ─► ingest ─► tracks ─► SfM's tracker ─► pose
-               └─► keyframe ─► SfM's mapper ⇄ scheduler ⇄ estimator
-                                  └─► map update ─► dense mapper, map file
+"""The stages of `system.py` on threads, for the command line and Python.
 
 A pose leaves before its keyframe is mapped. Unless the input is live, the next frame waits for that mapping, so runs on
 a file repeat exactly. Reading, ingest, dense work and saving depend on no timing, and run beside the rest.
@@ -11,24 +7,23 @@ a file repeat exactly. Reading, ingest, dense work and saving depend on no timin
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from .config import Config
 from .dense import DenseMapper
 from .geometry.poses import Trajectory
-from .ingest import FrameIngest
 from .ingest.photos import PhotoIngest
 from .io.recorder import Recorder
 from .io.view import View
-from .pairs import PairScheduler
-from .records import DenseModel, DepthMap, Frame, Keyframe, MapUpdate, Outcome, Pose, SparseModel, Tracks, TwoView
+from .records import DenseModel, DepthMap, Frame, Keyframe, MapUpdate, Pose, SparseModel, Tracks
 from .sfm import IncrementalSfm
 from .sfm.collection import PhotoSfm
-from .twoview import PoseEstimator
-from .workers import CORES, SERIAL_BLAS, Stopwatch, Worker, in_order, read_ahead
+from .system import System
+from .workers import CORES, Stopwatch, Worker, in_order, read_ahead
 
-FRAMES_AHEAD, MAPPING_BACKLOG, DENSE_BACKLOG, PAIRS_AHEAD = 16, 8, 64, 4
+FRAMES_AHEAD, MAPPING_BACKLOG, DENSE_BACKLOG = 16, 8, 64
 
 
 @dataclass(frozen=True)
@@ -38,6 +33,20 @@ class Aids:
     mask: np.ndarray | None = None
     poses: Trajectory | None = None
     odometry: Trajectory | None = None
+
+
+@dataclass(frozen=True)
+class _Queued:
+    """The dense mapper as a follower that works on its own thread."""
+
+    dense: DenseMapper
+    worker: Worker
+
+    def add_keyframe(self, keyframe: Keyframe) -> None:
+        self.worker.submit(self.dense.add_keyframe, keyframe)
+
+    def add_update(self, update: MapUpdate) -> None:
+        self.worker.submit(self.dense.start_update, update)
 
 
 class Pipeline:
@@ -57,22 +66,20 @@ class Pipeline:
         self._recorder, self._view = recorder, view
         self._mapping, self._fusing = Worker("mapping", MAPPING_BACKLOG), Worker("dense", DENSE_BACKLOG)
         state, first = recorder.file.state(), recorder.file.next_keyframe()
-        self._photo_ingest = watch.stage("frame_ingest", PhotoIngest(config, aids.mask, first))
-        self._ingest = (
-            self._photo_ingest if photos else watch.stage("frame_ingest", FrameIngest(config, aids.mask, first))
-        )
-        self._scheduler = watch.stage("pair_scheduler", PairScheduler(config))
-        self._estimator = watch.stage("pose_estimator", PoseEstimator(config))
         sfm = PhotoSfm(config, aids.poses, state) if photos else IncrementalSfm(config, aids.poses, state)
-        self._sfm = watch.stage("incremental_sfm", sfm)
-        self._state = watch.stage("map_file", sfm).state
+        self._system = System(config, sfm, aids.mask, first, watch)
+        self._sfm, self._state = self._system.sfm, watch.stage("map_file", sfm).state
         self._dense = dense and watch.stage("dense_mapper", dense)
-        self.newest: Keyframe | None = None
+        if self._dense:
+            self._system.followers.append(_Queued(self._dense, self._fusing))
         self.take_robot(aids.odometry, None)
-        for keyframe in recorder.file.keyframes():
-            self._share_keyframe(keyframe)
-        if state and isinstance(sfm, IncrementalSfm):
-            self._share_update(sfm.update())
+        if state:
+            self._system.resume(recorder.file.keyframes())
+        self._system.followers.append(recorder)
+
+    @property
+    def newest(self) -> Keyframe | None:
+        return self._system.newest
 
     def take_robot(self, odometry: Trajectory | None, base_from_cam: np.ndarray | None) -> None:
         """What a bag holds of scale and level. Odometry that the user gave comes first."""
@@ -83,16 +90,18 @@ class Pipeline:
             self._sfm.set_mount(base_from_cam)
 
     def add(self, frame: Frame) -> Pose:
-        return self._pose(*self._ingest.add(frame), wait=True)
+        return self._pose(*self._system.ingest.add(frame), wait=True)
 
     def run(self, frames: Iterator[Frame], live: bool) -> Generator[Pose, None, None]:
         """Like `add` for each frame, with ingest running ahead on the other cores."""
         seen: Generator[tuple[Tracks, Keyframe | None], None, None]
+        ingest = self._system.ingest
         if self.photos:
-            described = in_order(lambda f: (f, self._photo_ingest.describe(f)), lambda: next(frames, None), CORES + 1)
-            seen = (self._photo_ingest.add(*photo) for photo in described)
+            photos = cast(PhotoIngest, ingest)
+            described = in_order(lambda frame: (frame, photos.describe(frame)), lambda: next(frames, None), CORES + 1)
+            seen = (photos.add(*photo) for photo in described)
         else:
-            seen = read_ahead(map(self._ingest.add, frames), 1 if live else FRAMES_AHEAD)
+            seen = read_ahead(map(ingest.add, frames), 1 if live else FRAMES_AHEAD)
         with closing(seen):
             for tracks, keyframe in seen:
                 yield self._pose(tracks, keyframe, wait=not live)
@@ -103,10 +112,7 @@ class Pipeline:
         Gives the maps, the surface of the largest, and the other maps' surfaces and depth by their ids.
         """
         self.save()
-        if self.photos and (self.newest or not len(self._sfm.model().keyframes)):
-            for pair in in_order(self._estimator.estimate, self._scheduler.next_request, PAIRS_AHEAD):
-                self._add_pair(pair)
-        update = self._sfm.finish()
+        update = self._system.finish()
         others = self._dense and self._fusing.submit(self._dense.finish_others, update)
         fused = self._dense and self._fusing.submit(self._dense.finish, update)
         sparse = self._sfm.model()
@@ -152,36 +158,11 @@ class Pipeline:
         return pose
 
     def _map(self, keyframe: Keyframe) -> None:
-        """Grow the map, then verify the pairs that may close a loop. Photos are paired after the last one."""
-        self._recorder.add_keyframe(keyframe)
-        with SERIAL_BLAS:
-            self._share_keyframe(keyframe)
-            self._share_update(self._sfm.add_keyframe(keyframe))
-            self.newest = keyframe
-            while not self.photos and (request := self._scheduler.next_request()):
-                self._add_pair(self._estimator.estimate(request))
+        self._system.add_keyframe(keyframe)
         if self._view and self._view.show_keyframe(keyframe):
             self._view.show_sparse(self._sfm.model())
             if dense := self._dense:
                 self._fusing.submit(lambda view: view.show_dense(dense.snapshot()), self._view)
-
-    def _add_pair(self, pair: TwoView) -> None:
-        self._scheduler.add_result(pair)
-        if pair.outcome != Outcome.NONE_YET and (update := self._sfm.add_pair(pair)):
-            self._share_update(update)
-
-    def _share_keyframe(self, keyframe: Keyframe) -> None:
-        self._scheduler.add_keyframe(keyframe)
-        self._estimator.add_keyframe(keyframe)
-        if self._dense:
-            self._fusing.submit(self._dense.add_keyframe, keyframe)
-
-    def _share_update(self, update: MapUpdate) -> None:
-        self._scheduler.add_update(update)
-        self._estimator.add_update(update)
-        self._recorder.add_update(update)
-        if self._dense:
-            self._fusing.submit(self._dense.start_update, update)
 
     def _checkpoint(self, patient: bool = False) -> None:
         self._recorder.checkpoint(self._state, patient)

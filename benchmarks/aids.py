@@ -15,11 +15,12 @@ from acsfm_ros.pairs import PairScheduler
 from acsfm_ros.sfm import IncrementalSfm
 from acsfm_ros.sfm.aids.poses import PoseCheck
 from acsfm_ros.sfm.collection import PhotoSfm
+from acsfm_ros.system import verified_pairs
 from acsfm_ros.twoview import PoseEstimator
 
 from .common import DATA, print_table
 from .faults import Aid, odometry_aids, pose_aids
-from .photo_sets import drain, load
+from .photo_sets import load
 
 CLIPS = [("kitchen", 500, 250), ("lounge", 150, 80), ("street", 0, 135), ("machine_hall", 0, 200)]
 """Each with its first frame and its length."""
@@ -101,7 +102,8 @@ def real_photos(name):
     stages = PairScheduler(Config()), PoseEstimator(Config())
     for keyframe, stage in product(keyframes, stages):
         stage.add_keyframe(keyframe)
-    return Photos(name, keyframes, drain(*stages)), (truth, truth_of("castle").world_from_cam, len(truth) // 2, True)
+    photos = Photos(name, keyframes, list(verified_pairs(*stages)))
+    return photos, (truth, truth_of("castle").world_from_cam, len(truth) // 2, True)
 
 
 def errors(model, truth):

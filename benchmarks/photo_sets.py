@@ -10,7 +10,7 @@ from acsfm_ros.geometry.poses import fit_similarity, transform
 from acsfm_ros.ingest.photos import PhotoIngest
 from acsfm_ros.io import open_source
 from acsfm_ros.io.tum import read_tum
-from acsfm_ros.records import Keyframe, Outcome
+from acsfm_ros.records import Keyframe
 from acsfm_ros.sfm.collection import PhotoSfm
 
 from .common import DATA
@@ -37,16 +37,6 @@ def load(names, views_of_video=50):
             if index in wanted:
                 photos.append(Photo(scene, truth[index], ingest.add(frame)[1]))
     return photos
-
-
-def drain(scheduler, estimator):
-    """The verified pairs."""
-    edges = []
-    while request := scheduler.next_request():
-        scheduler.add_result(result := estimator.estimate(request))
-        if result.outcome != Outcome.NONE_YET:
-            edges.append(result)
-    return edges
 
 
 def build(keyframes, edges):

@@ -22,10 +22,11 @@ from acsfm_ros.io.tum import read_tum
 from acsfm_ros.pairs import PairScheduler
 from acsfm_ros.sfm import photo_map
 from acsfm_ros.synthetic import render_building_walk
+from acsfm_ros.system import verified_pairs
 from acsfm_ros.twoview import PoseEstimator
 
 from .common import DATA, RUNS, peer, print_table, reconstruct, score
-from .photo_sets import PHOTO_SETS, build, drain, error_mm, load
+from .photo_sets import PHOTO_SETS, build, error_mm, load
 
 TARGET_MM = {"fountain": 2.8, "herzjesu": 3.7, "castle": 65.0}
 FRAMES_APART = 10
@@ -92,7 +93,7 @@ def thresholds():
                 if threshold_px:
                     stack.enter_context(fixed_threshold(threshold_px))
                     stack.enter_context(mock.patch.object(photo_map, "LIMIT_SLACK", 1.0))
-                update = build(keyframes, drain(scheduler, estimator))
+                update = build(keyframes, list(verified_pairs(scheduler, estimator)))
             rows[-1].append("{} at {:.1f}".format(*error_mm(photos, update, photos[0].scene)))
     print_table("Photos posed in one map, and their ATE in mm", ["threshold", *sets], rows)
 

@@ -1,4 +1,4 @@
-"""The six variants of Barath et al.'s table, on three photo sets mixed with 100 views of two videos.
+"""The variants of Barath et al.'s table and our ratio gate, on three photo sets mixed with 100 views of two videos.
 
     python -m benchmarks.scheduler [LOOK_ALIKES_PER_IMAGE ...]
 
@@ -24,18 +24,20 @@ from acsfm_ros.pairs.scheduler import PHOTO_BUDGET
 from acsfm_ros.pairs.walks import NO_WALKS, PoseGraph
 from acsfm_ros.records import PairRequest
 from acsfm_ros.sfm import IncrementalSfm
+from acsfm_ros.system import verified_pairs
 from acsfm_ros.twoview import PoseEstimator, estimator
 
 from .common import DATA, print_table
-from .photo_sets import PHOTO_SETS, build, drain, error_mm, load
+from .photo_sets import PHOTO_SETS, build, error_mm, load
 
 VARIANTS = {
-    "baseline": (False, None, ""),
-    "re-ordering": (True, None, "8"),
-    "A* without scale": (False, "unit", ""),
-    "A* with scale": (False, "scaled", ""),
-    "A* without scale, re-ordering": (True, "unit", ""),
-    "A* with scale, re-ordering": (True, "scaled", "27"),
+    "baseline": (None, None, ""),
+    "ratio gate alone": ("gate", None, ""),
+    "gate, re-ordering": ("reorder", None, "8"),
+    "A* without scale": (None, "unit", ""),
+    "A* with scale": (None, "scaled", ""),
+    "A* without scale, gate, re-ordering": ("reorder", "unit", ""),
+    "A* with scale, gate, re-ordering": ("reorder", "scaled", "27"),
 }
 
 
@@ -47,10 +49,10 @@ class UnitGraph(PoseGraph):
 class Variant(PairScheduler):
     """The scheduler with parts switched off. Retrieval is done before the clock starts."""
 
-    def __init__(self, photos, reorder, walks, only=None):
+    def __init__(self, photos, order, walks, only=None):
         super().__init__(Config())
-        self.reorder, self.use_walks = reorder, walks
-        if not reorder:
+        self.reorder, self.use_walks = order == "reorder", walks
+        if not order:
             self._least_distinct_ratio = 0.0
         if walks == "unit":
             self._graph = UnitGraph()
@@ -96,17 +98,17 @@ def verdict(photos, edge):
 
 def timed(scheduler, matcher):
     start = time.process_time()
-    edges = drain(scheduler, matcher)
+    edges = list(verified_pairs(scheduler, matcher))
     return edges, time.process_time() - start
 
 
 def compare(photos, matcher, partners):
-    pairs = Variant(photos, False, None).pairs
+    pairs = Variant(photos, None, None).pairs
     for pair in pairs:
         matcher.estimate(PairRequest(*pair, 1, np.eye(4)[None]))  # fills the cache of matches, and loads the kernels
     rows, overlapping = [], set()
-    for name, (reorder, walks, target) in VARIANTS.items():
-        edges, seconds = timed(Variant(photos, reorder, walks), matcher)
+    for name, (order, walks, target) in VARIANTS.items():
+        edges, seconds = timed(Variant(photos, order, walks), matcher)
         verdicts = [verdict(photos, edge) for edge in edges]
         overlapping |= {(edge.first, edge.second) for edge, word in zip(edges, verdicts) if word == "correct"}
         update, counts = build([photo.keyframe for photo in photos], edges), Counter(verdicts)
@@ -120,8 +122,8 @@ def compare(photos, matcher, partners):
     print_table(f"{len(pairs)} candidate pairs: {partners} look-alikes of each of {len(photos)} images", header, rows)
 
     rows = []
-    for name, (reorder, walks, _) in VARIANTS.items():
-        edges, seconds = timed(Variant(photos, reorder, walks, overlapping), matcher)
+    for name, (order, walks, _) in VARIANTS.items():
+        edges, seconds = timed(Variant(photos, order, walks, overlapping), matcher)
         correct = sum(verdict(photos, edge) == "correct" for edge in edges)
         rows.append([name, seconds, (rows[0][1] if rows else seconds) / seconds, correct])
     title = f"Only the {len(overlapping)} pairs that some variant solved"
@@ -147,7 +149,7 @@ def video(laps=10):
                 stage.add_keyframe(seen)
                 if not lap:
                     stage.add_update(update)
-            edges += len(drain(*stages))
+            edges += len(list(verified_pairs(*stages)))
         rows.append([(lap + 1) * len(steps), edges, 1e3 * (time.process_time() - start) / len(steps)])
     print_table("Video", ["keyframes", "pairs verified in the lap", "ms per keyframe (aim 3)"], rows[:2] + rows[-1:])
 

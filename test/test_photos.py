@@ -17,8 +17,9 @@ from acsfm_ros.pairs import PairScheduler
 from acsfm_ros.records import Frame
 from acsfm_ros.sfm.collection import PhotoSfm
 from acsfm_ros.synthetic import CAMERA, render_walk
+from acsfm_ros.system import verified_pairs
 from acsfm_ros.twoview import PoseEstimator
-from benchmarks.photo_sets import build, drain, error_mm, load
+from benchmarks.photo_sets import build, error_mm, load
 
 FRAMES = [24, 0, 48, 12, 72, 36, 84, 60]
 
@@ -43,7 +44,7 @@ def pairs_of(keyframes):
     for keyframe in keyframes:
         scheduler.add_keyframe(keyframe)
         estimator.add_keyframe(keyframe)
-    return drain(scheduler, estimator)
+    return list(verified_pairs(scheduler, estimator))
 
 
 def mapped(keyframes, config=None, odometry=(), **options):

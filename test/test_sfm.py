@@ -8,6 +8,7 @@ from video_scenes import CONFIG, SMALL, run, uncalibrated
 
 from acsfm_ros import Camera, InputError
 from acsfm_ros.geometry.poses import BODY_FROM_OPTICAL, fit_similarity, invert, pose_from, transform
+from acsfm_ros.pairs import PairScheduler
 from acsfm_ros.records import Frame, State
 from acsfm_ros.sfm import IncrementalSfm
 from acsfm_ros.synthetic import Effects, corridor, distance_to_surface, render_walk, walk_through
@@ -98,11 +99,13 @@ def test_frames_far_apart(walk, frames):
 
 
 @pytest.mark.parametrize("pairs", [True, False], ids=["with pairs", "by the pose alone"])
-def test_a_loop_removes_the_drift_of_a_wrong_focal_length(pairs):
+def test_a_loop_removes_the_drift_of_a_wrong_focal_length(monkeypatch, pairs):
+    if not pairs:
+        monkeypatch.setattr(PairScheduler, "next_request", lambda scheduler: None)
     lap = render_walk(600, camera=SMALL, seed=1)
     camera = replace(SMALL, fx=1.03 * SMALL.fx, fy=1.03 * SMALL.fy, distortion=(1e-6,))
     frames = (Frame.from_image(lap.image(i), lap.times[i], camera) for i in range(0, 600, 4))
-    result = run(frames, pairs=pairs)
+    result = run(frames)
     trajectory, metres = result.model.trajectory, result.errors(lap.trajectory)[2]
     ours, theirs = (invert(each.at(0.0)) @ each.at(18.0) for each in (trajectory, lap.trajectory))
     assert result.model.loops >= 1 and np.linalg.norm(metres * ours[:3, 3] - theirs[:3, 3]) < 0.02

@@ -6,11 +6,9 @@ import numpy as np
 
 from acsfm_ros.config import Config
 from acsfm_ros.geometry.poses import angle_of, fit_similarity, invert, move_cameras, scale_of
-from acsfm_ros.ingest import FrameIngest
-from acsfm_ros.pairs import PairScheduler
 from acsfm_ros.sfm import IncrementalSfm
 from acsfm_ros.synthetic import CAMERA
-from acsfm_ros.twoview import PoseEstimator
+from acsfm_ros.system import System
 
 SMALL = CAMERA.resized(400, 300)
 CONFIG = Config(max_tracks=250)
@@ -37,30 +35,21 @@ class Run:
         return np.sqrt((gaps**2).sum(1).mean()), np.degrees(angle_of(turns).max()), float(scale_of(similarity))
 
 
-def run(frames, config=CONFIG, mask=None, sfm=None, stored=(), pairs=True):
+class Keyframes(list):
+    """A follower that keeps them."""
+
+    add_keyframe = list.append
+
+    def add_update(self, update):
+        pass
+
+
+def run(frames, config=CONFIG, mask=None, sfm=None, stored=()):
     sfm = sfm or IncrementalSfm(config)
-    ingest = FrameIngest(config, mask, stored[-1].id + 1 if stored else 0)
-    scheduler, estimator = PairScheduler(config), PoseEstimator(config)
-    poses, keyframes = [], []
-
-    def share(update, *new):
-        for stage in (scheduler, estimator):
-            for keyframe in new:
-                stage.add_keyframe(keyframe)
-            if update:
-                stage.add_update(update)
-
-    share(sfm.update(), *stored)
-    for frame in frames:
-        tracks, keyframe = ingest.add(frame)
-        poses.append(sfm.track(tracks))
-        if keyframe:
-            keyframes.append(keyframe)
-            share(sfm.add_keyframe(keyframe), keyframe)
-            while pairs and (request := scheduler.next_request()):
-                scheduler.add_result(pair := estimator.estimate(request))
-                share(sfm.add_pair(pair))
-    return Run(sfm, poses, keyframes)
+    system = System(config, sfm, mask, stored[-1].id + 1 if stored else 0)
+    system.resume(stored)
+    system.followers.append(keyframes := Keyframes())
+    return Run(sfm, list(map(system.add_frame, frames)), keyframes)
 
 
 def painted(frame, paint):

@@ -37,7 +37,7 @@ def on_mover(keyframes: Mapping[int, Keyframe], moving: np.ndarray, thorough: bo
 
 
 def _moved_alike(earlier: Keyframe, later: Keyframe, moving: np.ndarray) -> np.ndarray:
-    """The tracks that share the homography of the moving ones, unless they spread much wider: then the scene does too."""
+    """The tracks that share the homography of the moving ones, unless they spread as wide as the scene."""
     ours, theirs = common(earlier.track_ids, later.track_ids)
     ids, before, after = later.track_ids[theirs], earlier.pixels[ours], later.pixels[theirs]
     is_on = np.isin(ids, moving)
