@@ -20,13 +20,13 @@ from .errors import InputError
 from .geometry.camera import Camera
 from .geometry.poses import fit_similarity, transform
 from .io import Source, open_source
-from .io.arrays import ArraySource
-from .io.output import Output
-from .io.reconstruction import Reconstruction
-from .io.settings import read_config, read_mask
+from .io.export.output import Output
+from .io.export.reconstruction import Reconstruction
+from .io.export.written import DENSE_FILES, GRID_FILES
+from .io.formats.settings import read_config, read_mask
+from .io.sources.arrays import ArraySource
 from .io.tum import read_tum
 from .io.view import View
-from .io.written import DENSE_FILES, GRID_FILES
 from .reconstructor import Reconstructor
 
 DEMO_FOLDER = Path("acsfm_demo")
@@ -78,13 +78,13 @@ def demo(options: Namespace) -> None:
 
 
 def build(options: Namespace) -> None:
-    from .io.anchor_files import build_database
+    from .io.formats.anchor_files import build_database
 
     print(build_database(options.folder, options.output, _camera(options), options.overwrite, _progress))
 
 
 def train(options: Namespace) -> None:
-    from .io.anchor_files import train_forest
+    from .io.formats.anchor_files import train_forest
 
     print(train_forest(options.folders, options.output, _camera(options), options.overwrite, _progress))
 

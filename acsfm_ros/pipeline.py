@@ -19,7 +19,7 @@ from .io.recorder import Recorder
 from .io.view import View
 from .records import DenseModel, DepthMap, Frame, Keyframe, MapUpdate, Pose, SparseModel, Tracks
 from .sfm import IncrementalSfm
-from .sfm.collection import PhotoSfm
+from .sfm.photos.stage import PhotoSfm
 from .system import System
 from .workers import CORES, Stopwatch, Worker, in_order, read_ahead
 

@@ -18,20 +18,20 @@ from .geometry.camera import Camera
 from .geometry.poses import Trajectory
 from .ingest import are_photos
 from .ingest.photos import PHOTO_MEGAPIXELS
-from .io.anchor_files import load_anchors
-from .io.arrays import ArraySource
-from .io.calibration import same_shape
+from .io.export.reconstruction import Reconstruction, grid_of
+from .io.export.written import OTHERS
+from .io.formats.anchor_files import load_anchors
+from .io.formats.calibration import same_shape
 from .io.map_file import MapFile
-from .io.reconstruction import Reconstruction, grid_of
 from .io.recorder import Recorder
-from .io.source import Source
+from .io.sources.arrays import ArraySource
+from .io.sources.source import Source
 from .io.text import PathLike
 from .io.undo import undone_if
 from .io.view import View
-from .io.written import OTHERS
 from .pipeline import Aids, Pipeline
 from .records import Frame, Pose, SparseModel
-from .sfm.collection import STATE_PREFIX
+from .sfm.photos.stage import STATE_PREFIX
 from .warm_up import warm_up
 from .workers import Stopwatch, read_ahead, reuse_freed_memory, serial_libraries
 

@@ -18,7 +18,7 @@ from .ingest.photos import PhotoIngest
 from .pairs import PairScheduler
 from .records import Frame, Keyframe, MapUpdate, Outcome, Pose, TwoView
 from .sfm import IncrementalSfm
-from .sfm.collection import PhotoSfm
+from .sfm.photos.stage import PhotoSfm
 from .twoview import PoseEstimator
 from .workers import SERIAL_BLAS, Stopwatch, in_order
 

@@ -14,7 +14,7 @@ from acsfm_ros.io.tum import read_tum
 from acsfm_ros.pairs import PairScheduler
 from acsfm_ros.sfm import IncrementalSfm
 from acsfm_ros.sfm.aids.poses import PoseCheck
-from acsfm_ros.sfm.collection import PhotoSfm
+from acsfm_ros.sfm.photos.stage import PhotoSfm
 from acsfm_ros.system import verified_pairs
 from acsfm_ros.twoview import PoseEstimator
 

@@ -3,8 +3,8 @@
 from acsfm_ros.dense.anchors import AnchorDatabase
 from acsfm_ros.dense.anchors.database import RgbdFrame
 from acsfm_ros.dense.anchors.training import train
-from acsfm_ros.io.anchor_files import BUILT_IN, write
-from acsfm_ros.io.rgbd import read_rgbd
+from acsfm_ros.io.formats.anchor_files import BUILT_IN, write
+from acsfm_ros.io.sources.rgbd import read_rgbd
 from acsfm_ros.synthetic.stills import STILL_CAMERA, render_stills
 
 from .common import DATA

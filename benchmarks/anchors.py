@@ -23,9 +23,9 @@ from acsfm_ros.dense.anchors.matching import Query
 from acsfm_ros.dense.anchors.shapes import sample_windows
 from acsfm_ros.dense.anchors.training import RIGHT_M, imitate_stereo, mean_errors
 from acsfm_ros.io import open_source
-from acsfm_ros.io.anchor_files import load_anchors
-from acsfm_ros.io.ply import write_ply
-from acsfm_ros.io.rgbd import read_rgbd
+from acsfm_ros.io.formats.anchor_files import load_anchors
+from acsfm_ros.io.formats.ply import write_ply
+from acsfm_ros.io.sources.rgbd import read_rgbd
 from acsfm_ros.io.tum import read_tum, write_tum
 from acsfm_ros.records import Origin
 from acsfm_ros.synthetic.stills import STILL_CAMERA

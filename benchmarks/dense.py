@@ -12,7 +12,7 @@ import numpy as np
 from acsfm_ros import Camera, Reconstructor
 from acsfm_ros.config import Config
 from acsfm_ros.dense import DenseMapper
-from acsfm_ros.dense.fusion import empty_model
+from acsfm_ros.dense.fusion.surface import empty_model
 from acsfm_ros.io import open_source
 
 from .common import DATA, RUNS, peer, print_table, reconstruct, score

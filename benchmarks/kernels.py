@@ -9,9 +9,10 @@ import tempfile
 import cv2
 import numpy as np
 
-from acsfm_ros.dense import sweep
-from acsfm_ros.geometry import bundle, patches, residuals
+from acsfm_ros.dense.stereo import sweep
+from acsfm_ros.geometry import patches
 from acsfm_ros.geometry.poses import pose_from
+from acsfm_ros.optimise import bundle, reprojection
 from acsfm_ros.synthetic import CAMERA
 
 from .common import print_table
@@ -56,7 +57,7 @@ def adjusting(views=12, count=2000, seen_by=6):
         best_ns(step) / len(view),
         operations,
         0.5,
-        residuals.measure,
+        reprojection.measure,
     )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from acsfm_ros import Camera
 from acsfm_ros.geometry.poses import Trajectory
 from acsfm_ros.io import open_source
-from acsfm_ros.io.transforms import stamp_of
+from acsfm_ros.io.sources.transforms import stamp_of
 
 from . import two_hosts
 from .common import DATA, RUNS, print_table, reconstruct, score

@@ -17,8 +17,8 @@ import numpy as np
 from acsfm_ros import Camera, Config, Reconstructor
 from acsfm_ros.geometry.poses import Trajectory
 from acsfm_ros.io import open_source
-from acsfm_ros.io.arrays import ArraySource
-from acsfm_ros.io.calibration import write_calibration
+from acsfm_ros.io.formats.calibration import write_calibration
+from acsfm_ros.io.sources.arrays import ArraySource
 from acsfm_ros.io.tum import read_tum, write_tum
 from acsfm_ros.synthetic import CAMERA, render_building_walk, render_walk
 

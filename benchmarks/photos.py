@@ -17,10 +17,10 @@ from acsfm_ros import Camera
 from acsfm_ros.acransac.nfa import fixed_threshold
 from acsfm_ros.config import Config
 from acsfm_ros.geometry.poses import fit_similarity, transform
-from acsfm_ros.io.calibration import write_calibration
+from acsfm_ros.io.formats.calibration import write_calibration
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.pairs import PairScheduler
-from acsfm_ros.sfm import photo_map
+from acsfm_ros.sfm.photos import map as photo_map
 from acsfm_ros.synthetic import render_building_walk
 from acsfm_ros.system import verified_pairs
 from acsfm_ros.twoview import PoseEstimator

@@ -8,7 +8,7 @@ from sensor_msgs.msg import CameraInfo, CompressedImage
 from tf2_msgs.msg import TFMessage
 
 from acsfm_ros.geometry.poses import BODY_FROM_OPTICAL, Trajectory, invert, pose_from, transform
-from acsfm_ros.io.transforms import stamp_of
+from acsfm_ros.io.sources.transforms import stamp_of
 from acsfm_ros.ros.node import LATCHED
 from acsfm_ros.synthetic import CAMERA, footprint, render_walk
 from acsfm_ros.synthetic.rooms import ROOM_M, WALL_M

@@ -27,10 +27,11 @@ from tf2_msgs.msg import TFMessage
 from visualization_msgs.msg import MarkerArray
 
 from acsfm_ros.geometry.poses import Trajectory
-from acsfm_ros.io.transforms import pose_numbers, pose_of, stamp_of
-from acsfm_ros.ros import messages, protocol, wire
+from acsfm_ros.io.sources.transforms import pose_numbers, pose_of, stamp_of
 from acsfm_ros.ros.main import NODES, apply_profile
 from acsfm_ros.ros.node import LATCHED
+from acsfm_ros.ros.publish import messages
+from acsfm_ros.ros.transport import protocol, wire
 
 from .common import ROOT
 

@@ -14,7 +14,7 @@ from acsfm_ros import Camera, InputError, Reconstructor
 from acsfm_ros.cli import main
 from acsfm_ros.geometry.poses import Trajectory, pose_from, turn_from, vector_of
 from acsfm_ros.ingest import FrameIngest
-from acsfm_ros.io.calibration import write_calibration
+from acsfm_ros.io.formats.calibration import write_calibration
 from acsfm_ros.io.tum import write_tum
 from acsfm_ros.sfm import IncrementalSfm
 from acsfm_ros.sfm.aids.legs import Legs

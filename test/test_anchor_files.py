@@ -9,10 +9,17 @@ from acsfm_ros.config import Config
 from acsfm_ros.dense.anchors.database import RgbdFrame
 from acsfm_ros.errors import InputError
 from acsfm_ros.geometry.camera import Camera
-from acsfm_ros.io import anchor_files
-from acsfm_ros.io.anchor_files import BUILT_IN, build_database, load_anchors, read_database, read_forest, train_forest
-from acsfm_ros.io.calibration import write_calibration
-from acsfm_ros.io.rgbd import read_rgbd
+from acsfm_ros.io.formats import anchor_files
+from acsfm_ros.io.formats.anchor_files import (
+    BUILT_IN,
+    build_database,
+    load_anchors,
+    read_database,
+    read_forest,
+    train_forest,
+)
+from acsfm_ros.io.formats.calibration import write_calibration
+from acsfm_ros.io.sources.rgbd import read_rgbd
 from acsfm_ros.synthetic.stills import STILL_CAMERA, render_stills
 
 
@@ -117,7 +124,7 @@ def test_build_and_train_give_files_that_load(tmp_path, stills):
 
 
 def test_real_rooms_are_read(data, monkeypatch):
-    monkeypatch.setattr("acsfm_ros.io.rgbd.MAX_FRAMES", 20)
+    monkeypatch.setattr("acsfm_ros.io.sources.rgbd.MAX_FRAMES", 20)
     frames = read_rgbd(data / "rgbd_rooms")
     assert len(frames) == 20 and 1.5 < 1 / np.median([frame.inverse for frame in frames]) < 4
 

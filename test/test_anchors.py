@@ -15,7 +15,7 @@ from acsfm_ros.dense.anchors.segments import Segments
 from acsfm_ros.dense.anchors.training import RIGHT_M, forest_of, imitate_stereo, mean_errors
 from acsfm_ros.geometry.camera import Camera
 from acsfm_ros.geometry.poses import move_cameras, pose_from
-from acsfm_ros.io.anchor_files import load_anchors
+from acsfm_ros.io.formats.anchor_files import load_anchors
 from acsfm_ros.records import DepthMap, Origin
 from acsfm_ros.synthetic import BLANK, PLANKS, STONE, Box
 from acsfm_ros.synthetic.stills import STILL_CAMERA, render_stills

@@ -3,9 +3,9 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from acsfm_ros import Camera
-from acsfm_ros.geometry.bundle import adjust
 from acsfm_ros.geometry.poses import invert, pose_from, transform
 from acsfm_ros.geometry.rays import positions
+from acsfm_ros.optimise.bundle import adjust
 
 CAMERAS = [
     Camera(640, 480, 500, 500, 320, 240, "plumb_bob", (-0.1, 0.02)),

@@ -9,8 +9,8 @@ from acsfm_ros import Camera
 from acsfm_ros.config import Config
 from acsfm_ros.errors import InputError
 from acsfm_ros.geometry.poses import Trajectory, pose_from
-from acsfm_ros.io.calibration import camera_from_info, fit_camera, write_calibration
-from acsfm_ros.io.settings import read_config, read_mask
+from acsfm_ros.io.formats.calibration import camera_from_info, fit_camera, write_calibration
+from acsfm_ros.io.formats.settings import read_config, read_mask
 from acsfm_ros.io.tum import quaternion_of, read_tum, rotation_of, write_tum
 
 LENS = Camera(2064, 1544, 1800, 1790, 1040, 760, "plumb_bob", (-0.2, 0.05, 1e-5, -2e-3, 0.01))

@@ -16,9 +16,9 @@ import pytest
 from acsfm_ros import Config, InputError, Reconstructor, commands
 from acsfm_ros.cli import main
 from acsfm_ros.geometry.poses import BODY_FROM_OPTICAL, Trajectory, fit_similarity, invert, scale_of, transform
-from acsfm_ros.io.arrays import ArraySource
-from acsfm_ros.io.calibration import write_calibration
+from acsfm_ros.io.formats.calibration import write_calibration
 from acsfm_ros.io.map_file import MapFile
+from acsfm_ros.io.sources.arrays import ArraySource
 from acsfm_ros.io.tum import read_tum, write_tum
 from acsfm_ros.records import Frame
 from acsfm_ros.synthetic import CAMERA, render_walk
@@ -323,7 +323,7 @@ def test_view_records_camera_and_map(images, tmp_path):
 def test_far_coordinates_keep_their_millimetres(tmp_path):
     from plyfile import PlyData
 
-    from acsfm_ros.io.ply import write_ply
+    from acsfm_ros.io.formats.ply import write_ply
 
     points = np.array([[500_000.001, 5_400_000.002, 3.0]])
     write_ply(tmp_path / "far.ply", points, np.zeros((1, 3), np.uint8))

@@ -8,10 +8,11 @@ import pytest
 from dense_scenes import CAMERA, Shoot, moved
 
 from acsfm_ros.config import Config
-from acsfm_ros.dense import DenseMapper, fusion
+from acsfm_ros.dense import DenseMapper
+from acsfm_ros.dense.fusion import surface
 from acsfm_ros.geometry.camera import Camera
 from acsfm_ros.geometry.poses import pose_from, transform
-from acsfm_ros.io.anchor_files import load_anchors
+from acsfm_ros.io.formats.anchor_files import load_anchors
 from acsfm_ros.records import Origin
 from acsfm_ros.synthetic import BLANK, STONE, Box, distance_to_surface, look_at
 
@@ -282,7 +283,7 @@ def test_work_stops_growing_in_a_place_seen_from_everywhere():
 
 
 def test_snapshots_are_bounded_and_grow(shoot, monkeypatch):
-    monkeypatch.setattr(fusion, "PREVIEW_CELLS", 4000)
+    monkeypatch.setattr(surface, "PREVIEW_CELLS", 4000)
     mapper, widths = DenseMapper(Config()), []
     for keyframe in shoot.keyframes:
         mapper.add_keyframe(keyframe)

@@ -4,10 +4,10 @@ import cv2
 import numpy as np
 import pytest
 
-from acsfm_ros.dense import semiglobal, sweep
-from acsfm_ros.dense.agreement import agree, vetoed
-from acsfm_ros.dense.cloud import Cloud
+from acsfm_ros.dense.fusion.cloud import Cloud
 from acsfm_ros.dense.sightings import fit_to_points
+from acsfm_ros.dense.stereo import semiglobal, sweep
+from acsfm_ros.dense.stereo.agreement import agree, vetoed
 from acsfm_ros.geometry.camera import Camera
 from acsfm_ros.records import DepthMap, Origin
 

@@ -13,11 +13,12 @@ from plyfile import PlyData
 from acsfm_ros import Camera
 from acsfm_ros.errors import InputError
 from acsfm_ros.geometry.poses import invert, transform
-from acsfm_ros.io import open_source, reconstruction
+from acsfm_ros.io import open_source
+from acsfm_ros.io.export import reconstruction
+from acsfm_ros.io.export.output import OUTPUTS, Output
+from acsfm_ros.io.export.reconstruction import Reconstruction
+from acsfm_ros.io.export.written import EARLIER, OTHERS
 from acsfm_ros.io.map_file import MapFile
-from acsfm_ros.io.output import OUTPUTS, Output
-from acsfm_ros.io.reconstruction import Reconstruction
-from acsfm_ros.io.written import EARLIER, OTHERS
 from acsfm_ros.records import SIGHTING, DenseModel, Keyframe, SparseModel
 from acsfm_ros.synthetic import CAMERA, render_walk
 

@@ -11,7 +11,7 @@ from acsfm_ros import Camera, Config
 from acsfm_ros.io import open_source
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.sfm import IncrementalSfm
-from acsfm_ros.sfm.ground import judge
+from acsfm_ros.sfm.scale.ground import judge
 from acsfm_ros.synthetic import PLANKS, Box, corridor, render_walk, walk_through
 
 Z = np.array([0.0, 0, 1])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import yaml
 
-from acsfm_ros.io.grid import FREE, OCCUPIED, UNKNOWN, occupancy_grid, write_grid
+from acsfm_ros.io.export.grid import FREE, OCCUPIED, UNKNOWN, occupancy_grid, write_grid
 from acsfm_ros.records import DepthMap, Origin
 from acsfm_ros.synthetic import CAMERA, Box, footprint, look_at, render
 

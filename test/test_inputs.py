@@ -11,8 +11,8 @@ from acsfm_ros import Camera
 from acsfm_ros.errors import InputError
 from acsfm_ros.geometry.poses import BODY_FROM_OPTICAL, pose_from
 from acsfm_ros.io import open_source
-from acsfm_ros.io.folder import file_times
-from acsfm_ros.io.images import ImageDecoder
+from acsfm_ros.io.sources.folder import file_times
+from acsfm_ros.io.sources.images import ImageDecoder
 from benchmarks.containers import BagWriter, write_video
 
 CAMERA = Camera(128, 96, 110, 112, 62, 50, "plumb_bob", (-0.1, 0.02))

@@ -15,7 +15,7 @@ import yaml
 from test_anchor_files import write_folder
 
 from acsfm_ros.cli import main, make_parser
-from acsfm_ros.io.calibration import write_calibration
+from acsfm_ros.io.formats.calibration import write_calibration
 from acsfm_ros.io.tum import write_tum
 from acsfm_ros.ros.main import NODES
 from acsfm_ros.ros.settings import Parameters

@@ -15,7 +15,7 @@ from acsfm_ros.ingest.sift import detect_and_describe
 from acsfm_ros.matching import Descriptors
 from acsfm_ros.pairs import PairScheduler
 from acsfm_ros.records import Frame
-from acsfm_ros.sfm.collection import PhotoSfm
+from acsfm_ros.sfm.photos.stage import PhotoSfm
 from acsfm_ros.synthetic import CAMERA, render_walk
 from acsfm_ros.system import verified_pairs
 from acsfm_ros.twoview import PoseEstimator

@@ -12,17 +12,17 @@ from acsfm_ros.errors import InputError
 from acsfm_ros.geometry.poses import Trajectory, invert, pose_from
 from acsfm_ros.ingest import FrameIngest
 from acsfm_ros.io.map_file import MapFile
-from acsfm_ros.io.transforms import stamp_of
+from acsfm_ros.io.sources.transforms import stamp_of
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.pairs import PairScheduler
-from acsfm_ros.ros.correction import Correction, Fix, MapChanges
-from acsfm_ros.ros.keeper import Keeper
-from acsfm_ros.ros.pairing import HISTORY_S, Pairing
-from acsfm_ros.ros.saving import OTHER_FRAME
+from acsfm_ros.ros.nodes.map_store import Keeper
+from acsfm_ros.ros.nodes.saving import OTHER_FRAME
+from acsfm_ros.ros.publish.correction import Correction, Fix, MapChanges
+from acsfm_ros.ros.publish.pairing import HISTORY_S, Pairing
 from acsfm_ros.ros.settings import Parameters
-from acsfm_ros.ros.stream import LOAD_BEATS, Load
-from acsfm_ros.sfm.home import NOT_JOINED
-from acsfm_ros.sfm.map import DOUBT
+from acsfm_ros.ros.transport.stream import LOAD_BEATS, Load
+from acsfm_ros.sfm.map.home import NOT_JOINED
+from acsfm_ros.sfm.map.storage import DOUBT
 from acsfm_ros.synthetic import render_walk, walk_through
 from acsfm_ros.twoview import PoseEstimator
 

@@ -14,7 +14,7 @@ import yaml
 
 from acsfm_ros.geometry.poses import fit_similarity, transform
 from acsfm_ros.io.map_file import MapFile
-from acsfm_ros.io.transforms import stamp_of
+from acsfm_ros.io.sources.transforms import stamp_of
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.jit import cache_root
 

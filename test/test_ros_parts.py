@@ -14,10 +14,11 @@ from acsfm_ros import Camera
 from acsfm_ros.geometry.poses import Trajectory, pose_from
 from acsfm_ros.io.tum import rotation_of
 from acsfm_ros.records import SIGHTING, Keyframe, MapUpdate, Outcome, PairRequest, TwoView
-from acsfm_ros.ros import runs, wire
-from acsfm_ros.ros.journal import RECENT_KEYFRAMES, Journal
-from acsfm_ros.ros.leases import LEASE_S, Leases
-from acsfm_ros.ros.protocol import Answer, Bulletin, Cursor, Step
+from acsfm_ros.ros.nodes import runs
+from acsfm_ros.ros.transport import wire
+from acsfm_ros.ros.transport.journal import RECENT_KEYFRAMES, Journal
+from acsfm_ros.ros.transport.leases import LEASE_S, Leases
+from acsfm_ros.ros.transport.protocol import Answer, Bulletin, Cursor, Step
 
 CAMERA = Camera(64, 48, 50, 51, 31.5, 23.5, "equidistant", (0.1, 0, 0, 0), calibrated=False)
 RANDOM = np.random.default_rng(0)

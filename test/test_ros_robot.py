@@ -10,7 +10,7 @@ import pytest
 
 from acsfm_ros.geometry.poses import BODY_FROM_OPTICAL, invert, pose_from
 from acsfm_ros.io.map_file import MapFile
-from acsfm_ros.io.transforms import stamp_of
+from acsfm_ros.io.sources.transforms import stamp_of
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.synthetic import render_walk
 

@@ -11,11 +11,11 @@ import pytest
 from acsfm_ros import Config, InputError, NoReconstruction, Reconstructor
 from acsfm_ros.cli import main
 from acsfm_ros.geometry.poses import fit_similarity, transform
+from acsfm_ros.io.export.output import Output
 from acsfm_ros.io.map_file import MapFile
-from acsfm_ros.io.output import Output
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.records import Frame
-from acsfm_ros.sfm import trust
+from acsfm_ros.sfm.video import trust
 from acsfm_ros.synthetic import CAMERA, render_walk, walk_through
 
 SMALL = CAMERA.resized(320, 240)

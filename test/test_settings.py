@@ -6,7 +6,7 @@ import pytest
 
 from acsfm_ros import Camera, Config, InputError
 from acsfm_ros.io import open_source
-from acsfm_ros.io.settings import read_config
+from acsfm_ros.io.formats.settings import read_config
 from acsfm_ros.ros.settings import Parameters
 
 

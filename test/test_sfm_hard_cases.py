@@ -9,7 +9,7 @@ from video_scenes import SMALL, painted, run
 
 from acsfm_ros.geometry.poses import Trajectory, angle_of, invert
 from acsfm_ros.records import State
-from acsfm_ros.sfm import reversal
+from acsfm_ros.sfm.video import reversal
 from acsfm_ros.synthetic import FABRIC, POSTER, STONE, Box, furnished_room, look_at, render_walk, walk_through
 
 

@@ -9,13 +9,13 @@ from video_scenes import SMALL, run
 
 from acsfm_ros import Camera, Config, NoReconstruction, Reconstructor
 from acsfm_ros.cli import main
-from acsfm_ros.geometry.bundle import adjust
 from acsfm_ros.geometry.poses import angle_of, fit_similarity, invert, pose_from, scale_of, transform
 from acsfm_ros.io import open_source
 from acsfm_ros.io.tum import read_tum
+from acsfm_ros.optimise.bundle import adjust
 from acsfm_ros.records import Frame, Quality, Stretch
 from acsfm_ros.sfm import IncrementalSfm
-from acsfm_ros.sfm.map import DOUBT
+from acsfm_ros.sfm.map.storage import DOUBT
 from acsfm_ros.synthetic import render_walk
 
 SPARSE = Config(dense=False)

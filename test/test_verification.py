@@ -16,7 +16,8 @@ from acsfm_ros.io import open_source
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.pairs import PairScheduler
 from acsfm_ros.records import Frame, Outcome
-from acsfm_ros.sfm import IncrementalSfm, mapper, rebuild
+from acsfm_ros.sfm import IncrementalSfm
+from acsfm_ros.sfm.video import mapper, rebuild
 from acsfm_ros.synthetic import STONE, Box, render_walk, walk_through
 from acsfm_ros.twoview import PoseEstimator
 

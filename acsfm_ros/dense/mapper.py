@@ -13,11 +13,11 @@ import numpy as np
 from ..config import Config
 from ..records import DenseModel, DepthMap, Keyframe, MapUpdate, Origin
 from ..workers import CORES, StagePool
-from .agreement import agree, bend, vetoed
 from .atlas import Atlas, nearest
-from .fusion import Preview, cell_size, empty_model, fuse, thinned
-from .selection import is_redundant, select_sources
-from .stereo import measure
+from .fusion.surface import Preview, cell_size, empty_model, fuse, thinned
+from .stereo.agreement import agree, bend, vetoed
+from .stereo.multi_view import measure
+from .stereo.selection import is_redundant, select_sources
 from .views import Layers, View
 
 if TYPE_CHECKING:

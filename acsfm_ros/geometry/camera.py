@@ -56,7 +56,7 @@ class Camera:
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Camera":
         """Read a ROS (YAML or INI), Kalibr, EuRoC or OpenCV calibration file."""
-        from ..io.calibration import read_calibration
+        from ..io.formats.calibration import read_calibration
 
         return read_calibration(path)
 

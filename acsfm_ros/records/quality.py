@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..geometry.uncertainty import Uncertainty, spread_of
+from ..optimise.uncertainty import Uncertainty, spread_of
 
 ELSEWHERE = "in another map, which could not be joined to this one"
 

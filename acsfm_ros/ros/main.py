@@ -15,16 +15,16 @@ from typing import NoReturn
 from ..errors import InputError
 from ..warm_up import warm_up
 from ..workers import reuse_freed_memory, serial_libraries
-from .protocol import DENSE, ESTIMATOR, INGEST, SCHEDULER, SFM
 from .settings import ros_home
+from .transport.protocol import DENSE, ESTIMATOR, INGEST, SCHEDULER, SFM
 
 # Each node's module and class, and its stage's subpackage.
 NODES = {
-    INGEST: ("ingest_node", "IngestNode", "ingest"),
-    SCHEDULER: ("pair_nodes", "SchedulerNode", "pairs"),
-    ESTIMATOR: ("pair_nodes", "EstimatorNode", "twoview"),
-    SFM: ("sfm_node", "SfmNode", "sfm"),
-    DENSE: ("dense_node", "DenseNode", "dense"),
+    INGEST: ("ingest", "IngestNode", "ingest"),
+    SCHEDULER: ("pairs", "SchedulerNode", "pairs"),
+    ESTIMATOR: ("pairs", "EstimatorNode", "twoview"),
+    SFM: ("sfm", "SfmNode", "sfm"),
+    DENSE: ("dense", "DenseNode", "dense"),
 }
 PROFILE = Path(__file__).with_name("fastdds.xml")
 PROFILE_SHARED_MB = 5 * 65
@@ -115,7 +115,7 @@ def _spin(roles: tuple[str, ...]) -> None:
     from rclpy.executors import SingleThreadedExecutor
     from rclpy.signals import SignalHandlerOptions
 
-    classes = [getattr(importlib.import_module(f".{NODES[r][0]}", __package__), NODES[r][1]) for r in roles]
+    classes = [getattr(importlib.import_module(f".nodes.{NODES[r][0]}", __package__), NODES[r][1]) for r in roles]
     failures: list[BaseException] = []
     failed = threading.Event()
 

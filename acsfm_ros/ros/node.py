@@ -17,9 +17,9 @@ from rclpy.subscription import SubscriptionEventCallbacks
 from std_msgs.msg import UInt8MultiArray
 
 from ..config import reject_unknown
-from . import wire
-from .protocol import BEAT_S, BULLETIN, SFM, SILENT_S, TO_SFM, Bulletin, Cursor, Hello
 from .settings import Parameters
+from .transport import wire
+from .transport.protocol import BEAT_S, BULLETIN, SFM, SILENT_S, TO_SFM, Bulletin, Cursor, Hello
 
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)

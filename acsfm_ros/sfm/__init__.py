@@ -1,5 +1,5 @@
 """Stage 4: tracks, keyframes and verified pairs in; poses and a sparse map out."""
 
-from .stage import IncrementalSfm
+from .video.stage import IncrementalSfm
 
 __all__ = ["IncrementalSfm"]

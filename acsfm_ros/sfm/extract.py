@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .collection import ARRAYS, STATE_PREFIX
-from .photo_map import PhotoMap
+from .photos.map import PhotoMap
+from .photos.stage import ARRAYS, STATE_PREFIX
 
 
 def state_of_one_map(state: Mapping[str, np.ndarray], keyframes: np.ndarray) -> dict[str, np.ndarray]:

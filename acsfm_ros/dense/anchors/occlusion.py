@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from ...records import DepthMap
-from ..agreement import count_votes
+from ..stereo.agreement import count_votes
 from .evidence import LEAST_WEIGHT, Evidence
 from .filling import BLANK_BELOW, PLANE_TOLERANCE, Surface, enlarge
 from .segments import SKY_WHITE, Segments

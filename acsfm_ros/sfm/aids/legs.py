@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from ...geometry.poses import Trajectory, angle_of
-from ..spans import LONG, REACH
+from ..map.spans import LONG, REACH
 
 STOPS, FEWEST_STEPS = 6, 3
 """A leg is sampled at so many views, and spans at least so many steps between views."""

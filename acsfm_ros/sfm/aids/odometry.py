@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...geometry.poses import Trajectory, angle_of, invert
-from ..map import grown
+from ..map.storage import grown
 from .clocks import STEPS_S, clocks_of, delay_words, likely_delays, seems_that, span_words
 from .legs import STOPS, Legs, Match
 from .lever import find_lever

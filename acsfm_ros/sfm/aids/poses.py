@@ -10,8 +10,8 @@ from ...errors import ContradictedPoses
 from ...geometry.poses import Trajectory
 from ...records import Keyframe
 from ...records.quality import Quality
-from ..photo_map import PhotoMap
-from ..tracker import common
+from ..photos.map import PhotoMap
+from ..video.tracker import common
 from .clocks import REACH_S, clocks_of, seems_that, span_words
 from .glimpses import CORNERS, Glimpse, Glimpses, glimpse_of
 from .readings import SAMPLED, Reading, best_reading, turns_agree

@@ -1,0 +1,1 @@
+"""Depth maps fused into a cloud and a mesh."""

@@ -1,0 +1,1 @@
+"""Bundle adjustment, and how uncertain its result is."""

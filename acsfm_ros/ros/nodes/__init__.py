@@ -1,0 +1,1 @@
+"""The five nodes, and what they own."""

@@ -1,0 +1,1 @@
+"""How records travel between the nodes, and images to them."""

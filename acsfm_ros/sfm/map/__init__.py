@@ -1,0 +1,1 @@
+"""A video's map: its storage, its covisibility and its adjustment."""

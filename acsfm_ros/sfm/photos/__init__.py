@@ -1,0 +1,1 @@
+"""The SfM of photos in any order."""

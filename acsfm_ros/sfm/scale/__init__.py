@@ -1,0 +1,1 @@
+"""Metres from odometry or from the camera's height."""

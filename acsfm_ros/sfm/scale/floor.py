@@ -1,0 +1,89 @@
+"""Metres for a video from the camera's height: claimed once the floor is found, and checked again as the map grows.
+
+In a metric map, the floor's scale is integrated along the path into an odometry of our own, which holds off drift.
+"""
+
+import json
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from ...geometry.rays import positions
+from ...records.quality import Quality
+from ..gravity.alignment import Level
+from ..map.covisibility import SOLID_PX
+from ..map.storage import Map
+from .ground import NO_FLOOR, NOT_NEEDED, Verdict, judge, plane_below
+
+CHANGED = 0.03
+"""A running map is scaled again when it is off by this share."""
+SAME_FLOOR = 0.2
+"""In a metric map, a plane whose distance differs more from the camera's height is something else."""
+NEAR = 3.0
+"""A hand bobs, so the height at a keyframe is that of all within this many heights of it."""
+WAITING, WATCHING = (2, 0.1), (8, 0.2)
+"""Before and after it is metric, a map is judged again when it has grown by so many keyframes and by this share."""
+
+
+class Floor:
+    def __init__(self, world: Map, level: Level, height_m: float, state: dict[str, np.ndarray] | None = None) -> None:
+        self._world, self._level, self._height_m = world, level, height_m
+        self._settled = set(world.keyframes["map"][world.keyframes["metric"]].tolist())
+        """Stored maps that are metric keep their unit."""
+        stored = json.loads(state["floor"].tobytes()) if state and "floor" in state else {}
+        self._verdicts = {int(map_id): Verdict(**fields) for map_id, fields in stored.items()}
+        self._judged_at: dict[int, int] = {}
+
+    def state(self) -> dict[str, np.ndarray]:
+        verdicts = {map_id: asdict(verdict) for map_id, verdict in self._verdicts.items()}
+        return {"floor": np.frombuffer(json.dumps(verdicts).encode(), np.uint8)}
+
+    def added_to(self, quality: Quality, rows: np.ndarray) -> Quality:
+        first = self._world.keyframes[rows[0]]
+        verdict = self._verdicts.get(int(first["map"]))
+        if verdict is None and not self._height_m:
+            return quality
+        if verdict is None or first["metric"] == bool(verdict.fault):
+            verdict = NOT_NEEDED if first["metric"] else NO_FLOOR
+        return verdict.added_to(quality)
+
+    def correction(self, rows: np.ndarray, final: bool) -> float:
+        """The factor that brings a map to metres, or 1. It marks the map as metric, or takes that back."""
+        world, keyframes = self._world, self._world.keyframes
+        map_id, was_metric = int(keyframes["map"][rows[0]]), bool(keyframes["metric"][rows[0]])
+        if not self._height_m:
+            return 1.0
+        if was_metric and len(rows) > 3:
+            self._measure(rows)
+        count, share = WATCHING if was_metric else WAITING
+        is_due = len(rows) - self._judged_at.get(map_id, 2) >= max(count, share * len(rows))
+        if map_id in self._settled or not (final or is_due):
+            return 1.0
+        self._judged_at[map_id], centres = len(rows), world.poses[rows, :3, 3]
+        verdict = judge(centres, self._points(rows), self._level.up(rows), self._level.error_deg(rows), self._height_m)
+        off = abs(verdict.metres_per_unit - 1)
+        if was_metric and not verdict.refutes and off < verdict.percent / 50 + CHANGED:
+            verdict = replace(verdict if verdict.percent else self._verdicts.get(map_id, verdict), fault="")
+        self._verdicts[map_id], keyframes["metric"][rows] = verdict, not verdict.fault
+        if verdict.fault:
+            keyframes["odometry"][rows] = np.nan
+        if verdict.fault or (was_metric and (not off or (off < CHANGED and not final))):
+            return 1.0
+        keyframes["odometry"][rows] = centres * verdict.metres_per_unit
+        return verdict.metres_per_unit
+
+    def _points(self, rows: np.ndarray) -> np.ndarray:
+        world, points = self._world, self._world.points_of(rows)
+        is_solid = (world.points["parallax_px"][points] > SOLID_PX) & (world.views[points] >= 3)
+        return positions(world.points["ray"][points[is_solid]])
+
+    def _measure(self, rows: np.ndarray) -> None:
+        """Give a position in metres to the keyframe whose points have just been measured."""
+        row, centres, odometry = rows[-3], self._world.poses[:, :3, 3], self._world.keyframes["odometry"]
+        plane = plane_below(self._points(rows[-8:]) - centres[row], self._level.up(rows))
+        if plane and plane.is_lowest and abs(plane.height / self._height_m - 1) < SAME_FLOOR:
+            others = centres[rows[-64:]] - centres[row]
+            near = others[np.linalg.norm(others, axis=1) < NEAR * plane.height]
+            known = rows[(rows < row) & ~np.isnan(odometry[rows, 0])][-1:]
+            step = (centres[row] - centres[known]) * self._height_m / (plane.height + np.median(near @ plane.normal))
+            odometry[row] = (odometry[known] + step).sum(axis=0)

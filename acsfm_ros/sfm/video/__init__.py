@@ -1,0 +1,1 @@
+"""The SfM of video: tracking, initialisation, mapping, and what can be trusted."""

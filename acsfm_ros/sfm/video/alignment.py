@@ -1,0 +1,41 @@
+"""Keeps a map's world upright and, given a source of scale, in metres."""
+
+import numpy as np
+
+from ...geometry.poses import invert, move_cameras, pose_from
+from ..gravity.alignment import Level, base_at_origin
+from ..map.storage import Map
+from ..scale.floor import Floor
+from ..scale.odometry import Scale
+
+
+class Alignment:
+    def __init__(self, world: Map, level: Level, floor: Floor, scale: Scale) -> None:
+        self._world, self._stored = world, world.count
+        self.level, self.floor, self.scale = level, floor, scale
+
+    def apply(self, rows: np.ndarray, final: bool = False, trusted: np.ndarray | None = None) -> bool:
+        """Move the map of these rows if it needs it, and say whether it did. A stored map keeps its axes.
+
+        Up is taken from the `trusted` rows, by default from all.
+        """
+        world, mount = self._world, self.level.base_from_cam
+        if rows[0] < world.frozen:
+            return False
+        is_new = rows[0] >= self._stored
+        turn = self.level.correction(rows if trusted is None else trusted, final)
+        if is_turned := not np.array_equal(turn, np.eye(3)):  # the floor is looked for in the level map
+            world.move(rows, pose_from(turn, np.zeros(3)))
+        factor = self.scale.correction(rows, final)
+        if not self.scale.decides(rows, final):
+            factor = self.floor.correction(rows, final)
+        new_from_old = pose_from(factor * np.eye(3), np.zeros(3))
+        if factor == 1 and not is_turned:
+            return False
+        if is_new and mount is not None and world.keyframes["metric"][rows[0]]:
+            new_from_old = (
+                base_at_origin(move_cameras(new_from_old, world.poses[rows[0]]) @ invert(mount)) @ new_from_old
+            )
+        if not np.array_equal(new_from_old, np.eye(4)):
+            world.move(rows, new_from_old)
+        return True

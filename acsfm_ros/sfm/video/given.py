@@ -1,0 +1,43 @@
+"""Mapping at poses that the user already has, in their frame and their metres."""
+
+import numpy as np
+
+from ...geometry.patches import Packed
+from ...geometry.poses import Trajectory
+from ...records import Keyframe
+from ..map.adjustment import measure_distance, refine
+from ..map.storage import Map
+from .frames import Frames
+from .locate import refine_pose
+from .mapper import WINDOW, Mapper
+from .projection import refind
+
+FIRST_DISTANCE_M = 3.0
+
+
+class GivenPoseMapper(Mapper):
+    def __init__(self, world: Map, frames: Frames, poses: Trajectory) -> None:
+        super().__init__(world, frames)
+        self._poses = poses
+
+    def add(self, keyframe: Keyframe) -> np.ndarray:
+        return np.empty(0, int) if self._poses.at(keyframe.time) is None else super().add(keyframe)
+
+    def _place(self, row: int) -> None:
+        world, entry = self.world, self.world.keyframes[row]
+        entry["pose"], entry["map"], entry["started"], entry["metric"] = self._poses.at(entry["time"]), 0, True, True
+        entry["unit"], entry["distance"] = 1, entry["distance"] or FIRST_DISTANCE_M
+        slots = np.flatnonzero(world.seen[row] >= 0)
+        points = world.seen[row, slots]
+        problem = world.points["ray"][points], world.stiffness(points), world.pixels[row, slots]
+        if located := refine_pose(world.camera_of(row), entry["pose"], *problem, iterations=0):
+            self._accept(row, slots, located, True)
+        else:
+            world.observe(row, slots, -1)
+
+    def _adjust(self, row: int, image: Packed) -> np.ndarray:
+        rows = np.arange(row + 1)[-WINDOW:]
+        refind(self.world, row, image)
+        refine(self.world, rows[-1:], 3, move=False)
+        measure_distance(self.world, row)
+        return rows

@@ -1,0 +1,1 @@
+"""Loops, merges and relocalisation."""
