@@ -8,7 +8,7 @@ from acsfm_ros.config import Config
 from acsfm_ros.dense import DenseMapper
 from acsfm_ros.geometry.camera import Camera
 from acsfm_ros.geometry.poses import move_cameras
-from acsfm_ros.records import SIGHTING, Keyframe, MapUpdate
+from acsfm_ros.records import OBSERVATION, Keyframe, MapUpdate
 from acsfm_ros.synthetic import render
 
 CAMERA = Camera.pinhole(256, 192, 200, 200, 127.5, 95.5)
@@ -16,24 +16,24 @@ NONE = np.empty(0, np.int32)
 
 
 class Shoot:
-    """Keyframes of a scene, 0.25 s apart, each with sightings of its true depth."""
+    """Keyframes of a scene, 0.25 s apart, each with observations of its true depth."""
 
     def __init__(self, scene, poses, camera=CAMERA, photos=False, develop=lambda index, image: image):
         self.scene, self.poses, self.camera = scene, np.array(poses), camera
-        self.keyframes, sightings, random = [], [], np.random.default_rng(0)
+        self.keyframes, observations, random = [], [], np.random.default_rng(0)
         for index, pose in enumerate(poses):
             image, depth = render(scene, pose, camera)
             nothing = np.empty((0, 2), np.float32), np.empty((0, 32), np.uint8), NONE
             image = develop(index, image)
             self.keyframes.append(Keyframe(index, index, index / 4, 0, camera, camera.size, image, *nothing, photos))
             pixels = random.integers(0, camera.size, (150, 2))
-            sightings += [(index, -1, (x, y), depth[y, x]) for x, y in pixels if depth[y, x] > 0]
-        self.sightings = np.array(sightings, SIGHTING)
+            observations += [(index, -1, (x, y), depth[y, x]) for x, y in pixels if depth[y, x] > 0]
+        self.observations = np.array(observations, OBSERVATION)
 
     def update(self, count=None, **changes):
         """The map of the first `count` keyframes."""
         count = count or len(self.poses)
-        ids, seen = np.arange(count, dtype=np.int32), self.sightings[self.sightings["keyframe"] < count]
+        ids, seen = np.arange(count, dtype=np.int32), self.observations[self.observations["keyframe"] < count]
         update = MapUpdate({0: self.camera}, ids, self.poses[:count], 0 * ids, 0, seen, NONE, NONE, False, 0)
         return replace(update, **changes)
 
@@ -58,7 +58,7 @@ class Shoot:
 
 def moved(update, similarity, first=0):
     """An update whose keyframes from `first` on have been moved and scaled."""
-    poses, sightings = update.world_from_cam.copy(), update.sightings.copy()
+    poses, observations = update.world_from_cam.copy(), update.observations.copy()
     poses[update.keyframes >= first] = move_cameras(similarity, poses[update.keyframes >= first])
-    sightings["depth"][sightings["keyframe"] >= first] *= np.linalg.norm(similarity[:3, 0])
-    return replace(update, world_from_cam=poses, sightings=sightings)
+    observations["depth"][observations["keyframe"] >= first] *= np.linalg.norm(similarity[:3, 0])
+    return replace(update, world_from_cam=poses, observations=observations)

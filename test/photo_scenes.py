@@ -4,7 +4,7 @@ import numpy as np
 
 from acsfm_ros import Camera
 from acsfm_ros.geometry.poses import angle_of, invert, transform
-from acsfm_ros.records import SIGHTING, Keyframe, MapUpdate
+from acsfm_ros.records import OBSERVATION, Keyframe, MapUpdate
 from acsfm_ros.synthetic.walks import look_at
 
 CAMERA = Camera.pinhole(640, 480, 500, 500, 319.5, 239.5)
@@ -45,6 +45,6 @@ class Wall:
 def update(keyframes=(), covisible=(), culled=()):
     ids = np.array(keyframes, np.int32)
     return MapUpdate(
-        {}, ids, np.tile(np.eye(4), (len(ids), 1, 1)), np.zeros_like(ids), 0, np.empty(0, SIGHTING),
+        {}, ids, np.tile(np.eye(4), (len(ids), 1, 1)), np.zeros_like(ids), 0, np.empty(0, OBSERVATION),
         np.array(covisible, np.int32).reshape(-1, 3), np.array(culled, np.int32), False, 0,
     )  # fmt: skip

@@ -143,8 +143,10 @@ def test_photos_of_two_cameras_in_one_update(count):
     mapper = DenseMapper(Config())
     for index in range(count):
         mapper.add_keyframe(replace(shoots[index % 2].keyframes[index], camera_id=index % 2))
-    sightings = np.concatenate([s.sightings[s.sightings["keyframe"] % 2 == odd] for odd, s in enumerate(shoots)])
-    model = mapper.finish(shoots[0].update(cameras={0: CAMERA, 1: other}, sightings=sightings))
+    observations = np.concatenate(
+        [s.observations[s.observations["keyframe"] % 2 == odd] for odd, s in enumerate(shoots)]
+    )
+    model = mapper.finish(shoots[0].update(cameras={0: CAMERA, 1: other}, observations=observations))
     assert_on_surface(SCENE, model.points)
     assert_on_surface(SCENE, model.vertices)
 
@@ -181,7 +183,7 @@ def test_nothing_in_the_sky(sky):
 
     scene = [FLOOR, replace(WALL, centre=(0, 3.1, 0.5), size=(3, 0.2, 1))]
     shoot = Shoot(scene + sky, sideways(), develop=noisy)
-    shoot.sightings = shoot.sightings[shoot.sightings["depth"] < 100]
+    shoot.observations = shoot.observations[shoot.observations["depth"] < 100]
     model = shoot.run()[1]
     assert_on_surface(scene, model.points, 0.01, 0.08)
     assert model.points[:, 2].max() < 1.12 and model.vertices[:, 2].max() < 1.12
@@ -226,13 +228,13 @@ def test_the_unit_does_not_matter(shoot, finished, scale):
     assert len(model.triangles) == pytest.approx(len(finished[1].triangles), rel=0.02)
 
 
-@pytest.mark.parametrize("with_sightings", [False, True])
-def test_culled_and_kept_depth_follow_a_change_of_scale(shoot, with_sightings):
+@pytest.mark.parametrize("with_observations", [False, True])
+def test_culled_and_kept_depth_follow_a_change_of_scale(shoot, with_observations):
     mapper, world = shoot.stream()[0], similarity(3, (0.3, -0.2, 1), (5, 1, -2))
     before, full = mapper.snapshot(), shoot.update()
     kept = full.keyframes[::2]
-    seen = full.sightings[np.isin(full.sightings["keyframe"], kept) & with_sightings]
-    thinned = replace(full, keyframes=kept, world_from_cam=shoot.poses[::2], map_ids=0 * kept, sightings=seen)
+    seen = full.observations[np.isin(full.observations["keyframe"], kept) & with_observations]
+    thinned = replace(full, keyframes=kept, world_from_cam=shoot.poses[::2], map_ids=0 * kept, observations=seen)
     mapper.add_update(replace(thinned, culled=full.keyframes[1::2]))
     mapper.add_update(update := moved(thinned, world))
     assert {1, 3, 5} <= {depth_map.keyframe for depth_map in mapper.depth_maps()}
@@ -254,7 +256,7 @@ def test_no_doubled_wall_after_a_correction(same_map):
     mapper = shoot.stream(drifted)[0]
     places = mapper.snapshot().points[:, 0]
     assert places.max() > 20 and (places.min() < 20) == same_map
-    mapper.add_update(update := shoot.update(corrections=1, sightings=shoot.sightings[:0]))
+    mapper.add_update(update := shoot.update(corrections=1, observations=shoot.observations[:0]))
     assert {1, 8} <= {depth_map.keyframe for depth_map in mapper.depth_maps()}
     assert_on_surface(SCENE, mapper.snapshot().points, 0.01, 0.06)
     assert_on_surface(SCENE, mapper.finish(update).points)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from acsfm_ros.dense.fusion.cloud import Cloud
-from acsfm_ros.dense.sightings import fit_to_points
+from acsfm_ros.dense.observations import fit_to_points
 from acsfm_ros.dense.stereo import semiglobal, sweep
 from acsfm_ros.dense.stereo.agreement import agree, vetoed
 from acsfm_ros.geometry.camera import Camera
@@ -109,7 +109,7 @@ def test_cloud_keeps_each_points_origin_as_it_grows():
     assert np.array_equal(source, np.rint(points[:, 0] / 3) % 3)
 
 
-def test_a_bent_map_is_fitted_to_its_sightings_despite_outliers():
+def test_a_bent_map_is_fitted_to_its_observations_despite_outliers():
     random = np.random.default_rng(0)
     y, x = np.mgrid[:48, :64]
     truth = (2 + np.sin(x / 9) * np.cos(y / 7)).astype(np.float32)

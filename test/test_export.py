@@ -19,7 +19,7 @@ from acsfm_ros.io.export.output import OUTPUTS, Output
 from acsfm_ros.io.export.reconstruction import Reconstruction
 from acsfm_ros.io.export.written import EARLIER, OTHERS
 from acsfm_ros.io.map_file import MapFile
-from acsfm_ros.records import SIGHTING, DenseModel, Keyframe, SparseModel
+from acsfm_ros.records import OBSERVATION, DenseModel, Keyframe, SparseModel
 from acsfm_ros.synthetic import CAMERA, render_walk
 
 LENSES = [
@@ -34,8 +34,8 @@ def exact_result(model="plumb_bob", distortion=()):
     camera = replace(CAMERA.resized(160, 120), model=model, distortion=distortion)
     walk, random, file = render_walk(30, camera=camera), np.random.default_rng(0), MapFile()
     points = transform(walk.world_from_cam[15], random.uniform([-0.5, -0.5, 3], [0.5, 0.5, 5], (50, 3)))
-    ids, sightings = np.array([0, 3, 7], np.int32), np.zeros((3, 50), SIGHTING)
-    for seen, keyframe in zip(sightings, ids):
+    ids, observations = np.array([0, 3, 7], np.int32), np.zeros((3, 50), OBSERVATION)
+    for seen, keyframe in zip(observations, ids):
         frame, nothing = 4 * keyframe, np.empty(0)
         seen["keyframe"], seen["point"] = keyframe, random.permutation(50)
         seen["pixel"] = camera.project(transform(invert(walk.world_from_cam[frame]), points[seen["point"]]))
@@ -43,7 +43,7 @@ def exact_result(model="plumb_bob", distortion=()):
         file.add_keyframe(Keyframe(keyframe, frame, walk.times[frame], 0, camera, (640, 480), image, *[nothing] * 3))
     file.commit({}, walk.trajectory)
     colours = random.integers(0, 256, (50, 3), np.uint8)
-    fields = points, colours, random.permutation(sightings.ravel()), np.empty((0, 2), np.int32), walk.trajectory
+    fields = points, colours, random.permutation(observations.ravel()), np.empty((0, 2), np.int32), walk.trajectory
     sparse = SparseModel({0: camera}, ids, walk.world_from_cam[4 * ids], *fields, False, 30, 1, 0)
     cloud, triangles = points.astype(np.float32), np.arange(48, dtype=np.int32).reshape(-1, 3)
     dense = DenseModel(cloud, cloud * 0 + np.float32([0, 0, 1]), colours, colours[:, 0] % 3, cloud, colours, triangles)

@@ -6,9 +6,10 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "acsfm_ros"
 STAGES = {"ingest", "pairs", "twoview", "sfm", "dense"}
-HOSTS = {"ros", "pipeline", "reconstructor", "commands", "cli"}
+HOSTS = {"ros", "system", "pipeline", "reconstructor", "commands", "cli"}
 FORBIDDEN = {stage: STAGES - {stage} | HOSTS | {"io", "synthetic"} for stage in STAGES} | {
-    "geometry": STAGES | HOSTS | {"acransac", "records", "io"},
+    "optimise": STAGES | HOSTS | {"records", "io"},
+    "geometry": STAGES | HOSTS | {"acransac", "optimise", "records", "io"},
     "acransac": STAGES | HOSTS | {"records", "io"},
     "records": STAGES | HOSTS | {"io"},
     "io": HOSTS,

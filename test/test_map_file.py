@@ -16,7 +16,7 @@ from acsfm_ros.errors import InputError
 from acsfm_ros.geometry.poses import Trajectory
 from acsfm_ros.io import map_file
 from acsfm_ros.io.map_file import MapFile, MapLocked
-from acsfm_ros.records import SIGHTING, Keyframe
+from acsfm_ros.records import OBSERVATION, Keyframe
 
 ONLINE = Trajectory(np.arange(3.0), np.tile(np.eye(4), (3, 1, 1)))
 
@@ -54,14 +54,14 @@ def test_keyframes_come_back_and_ids_are_never_reused(path):
 
 def test_arrays_that_grow_shrink_change_and_vanish(path):
     random = np.random.default_rng(0)
-    sightings = np.zeros(30_000, SIGHTING)
+    observations = np.zeros(30_000, OBSERVATION)
     for step in range(12):
         with closing(MapFile(path)) as file:
             if step % 2:
                 file.state()
             for _ in range(2):
-                sightings["depth"][random.integers(0, 30_000, 2)] += 1
-                state = {"sightings": sightings[: random.integers(0, 30_000)], "count": np.array(step)}
+                observations["depth"][random.integers(0, 30_000, 2)] += 1
+                state = {"observations": observations[: random.integers(0, 30_000)], "count": np.array(step)}
                 state |= {f"sometimes{step % 3}": np.arange(12.0).reshape(3, 4).T[: step % 4]}
                 file.commit(state, ONLINE)
                 np.testing.assert_equal(MapFile(path, writable=False).state(), state)

@@ -96,11 +96,11 @@ def test_unordered_photos_give_a_level_map_and_repeat_exactly(walk, keyframes):
     model = sfm.model()
     assert len(model.trajectory) == model.frames == 8 and model.maps == 1 and not model.metric
     assert error_m(model, truth) < 0.003 and (truth[0] @ invert(model.world_from_cam[0]))[2, 2] > 0.99
-    own = model.sightings[model.sightings["keyframe"] == 3]
+    own = model.observations[model.observations["keyframe"] == 3]
     points = transform(invert(model.world_from_cam[3]), model.points[own["point"]])
     assert np.median(np.linalg.norm(walk.camera.project(points) - own["pixel"], axis=1)) < 0.2
     assert own["depth"] == pytest.approx(points[:, 2], rel=1e-4)
-    shared = np.isin(own["point"], model.sightings["point"][model.sightings["keyframe"] == 0]).sum()
+    shared = np.isin(own["point"], model.observations["point"][model.observations["keyframe"] == 0]).sum()
     assert [0, 3, shared] in update.covisible.tolist()
     assert np.array_equal(mapped(keyframes)[1].world_from_cam, update.world_from_cam)
 

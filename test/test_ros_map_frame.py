@@ -15,7 +15,7 @@ from acsfm_ros.io.map_file import MapFile
 from acsfm_ros.io.sources.transforms import stamp_of
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.pairs import PairScheduler
-from acsfm_ros.ros.nodes.map_store import Keeper
+from acsfm_ros.ros.nodes.map_store import MapStore
 from acsfm_ros.ros.nodes.saving import OTHER_FRAME
 from acsfm_ros.ros.publish.correction import Correction, Fix, MapChanges
 from acsfm_ros.ros.publish.pairing import HISTORY_S, Pairing
@@ -46,7 +46,7 @@ class Session:
     def __init__(self, walk, folder, epoch="", **parameters):
         self.frames, self.truth = walk
         settings = Parameters(output_dir=str(folder), max_tracks=CONFIG.max_tracks, **parameters)
-        self.mapping = Keeper(settings).first(epoch, photos=False)
+        self.mapping = MapStore(settings).first(epoch, photos=False)
         self.followers = PairScheduler(CONFIG), PoseEstimator(CONFIG)
         self.ingest = FrameIngest(CONFIG, None, self.mapping.next_keyframe)
         self.share(*self.mapping.file.keyframes())

@@ -13,7 +13,7 @@ import acsfm_ros
 from acsfm_ros import Camera
 from acsfm_ros.geometry.poses import Trajectory, pose_from
 from acsfm_ros.io.tum import rotation_of
-from acsfm_ros.records import SIGHTING, Keyframe, MapUpdate, Outcome, PairRequest, TwoView
+from acsfm_ros.records import OBSERVATION, Keyframe, MapUpdate, Outcome, PairRequest, TwoView
 from acsfm_ros.ros.nodes import runs
 from acsfm_ros.ros.transport import wire
 from acsfm_ros.ros.transport.journal import RECENT_KEYFRAMES, Journal
@@ -30,10 +30,12 @@ def keyframe(key):
 
 
 def update(keyframes, touched=(), depth=1.0, culled=()):
-    sightings = np.array([(key, 7, (1, 2), depth) for key in touched], SIGHTING)
+    observations = np.array([(key, 7, (1, 2), depth) for key in touched], OBSERVATION)
     keys, poses = np.array(keyframes, np.int32), RANDOM.random((len(keyframes), 4, 4))
     covisible = np.array([[keys[0], keys[-1], 50]], np.int32)
-    return MapUpdate({0: CAMERA}, keys, poses, 0 * keys, 0, sightings, covisible, np.array(culled, np.int32), False, 0)
+    return MapUpdate(
+        {0: CAMERA}, keys, poses, 0 * keys, 0, observations, covisible, np.array(culled, np.int32), False, 0
+    )
 
 
 def assert_same(ours, theirs):
@@ -81,7 +83,7 @@ def test_unreadable_messages_are_refused(data):
         wire.decode(data)
 
 
-def test_a_late_follower_is_given_every_kept_keyframe_with_its_newest_sightings():
+def test_a_late_follower_is_given_every_kept_keyframe_with_its_newest_observations():
     count, asked = RECENT_KEYFRAMES + 5, []
     journal = Journal([], lambda key: asked.append(key) or keyframe(key))
     for key in range(count):
@@ -96,7 +98,7 @@ def test_a_late_follower_is_given_every_kept_keyframe_with_its_newest_sightings(
     for step in steps:
         key = step.keyframes[0].id
         assert step.update.keyframes[-1] == key and step.stamps_ns == (1000 + key,) and not len(step.update.culled)
-        assert step.update.sightings[["keyframe", "depth"]].tolist() == [(key, min(key + 2, count - 1))]
+        assert step.update.observations[["keyframe", "depth"]].tolist() == [(key, min(key + 2, count - 1))]
     batch = journal.step(Cursor(), most=3)
     assert [one.id for one in batch.keyframes] == batch.update.covisible[:, 1].tolist() == [0, 1, 3]
 
@@ -110,7 +112,7 @@ def test_a_slow_follower_misses_no_change():
     journal.add(last := update([0, 1, 3], [3], depth=6))
     step = journal.step(cursor)
     assert not step.keyframes and step.update.culled.tolist() == [2]
-    assert step.update.sightings[["keyframe", "depth"]].tolist() == [(0, 5), (3, 6)]
+    assert step.update.observations[["keyframe", "depth"]].tolist() == [(0, 5), (3, 6)]
     assert np.array_equal(step.update.world_from_cam, last.world_from_cam) and journal.step(step.end) is None
 
 

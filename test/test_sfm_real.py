@@ -13,7 +13,7 @@ from acsfm_ros.io.tum import read_tum
 
 
 @pytest.mark.parametrize(
-    ("name", "most_ate_m"), [("tsukuba", 0.006), ("street", 0.3), ("kitchen", 0.008), ("lounge", 0.3)]
+    ("name", "most_ate_m"), [("tsukuba", 0.005), ("street", 0.18), ("kitchen", 0.007), ("lounge", 0.1)]
 )
 def test_every_frame_is_posed_near_the_truth(data, name, most_ate_m):
     result = run(open_source(data / name / "video.mp4", Camera.from_file(data / name / "camera.yaml")), Config())

@@ -27,7 +27,7 @@ class Atlas:
         self._last: MapUpdate | None = None
 
     def follow(self, update: MapUpdate) -> None:
-        """Take on an update's poses, cameras and sightings."""
+        """Take on an update's poses, cameras and observations."""
         still = self._carry(last := self._last or update, update)
         self._last = update
         for row, key in enumerate(update.keyframes.tolist()):
@@ -37,12 +37,14 @@ class Atlas:
                 view.set_camera(update.cameras.get(view.camera_id, view.camera))
         for view in self.views.values() if update.cameras != last.cameras else ():
             view.set_camera(update.cameras.get(view.camera_id, view.camera))
-        sightings = update.sightings[(update.sightings["depth"] > 0) & np.isfinite(update.sightings["depth"])]
-        sightings = sightings[np.argsort(sightings["keyframe"], kind="stable")]
-        keys, starts = np.unique(sightings["keyframe"], return_index=True)
-        for key, seen in zip(keys.tolist(), np.split(sightings, starts[1:])):
+        observations = update.observations[
+            (update.observations["depth"] > 0) & np.isfinite(update.observations["depth"])
+        ]
+        observations = observations[np.argsort(observations["keyframe"], kind="stable")]
+        keys, starts = np.unique(observations["keyframe"], return_index=True)
+        for key, seen in zip(keys.tolist(), np.split(observations, starts[1:])):
             if view := self.views.get(key):
-                view.sightings, view.typical_depth = seen.copy(), float(np.median(seen["depth"]))
+                view.observations, view.typical_depth = seen.copy(), float(np.median(seen["depth"]))
 
     def measured(self, map_id: int) -> list[View]:
         return [view for view in self.views.values() if view.sources and view.map_id == map_id >= 0]
@@ -77,8 +79,8 @@ class Atlas:
             view.is_adjusted = True
             view.scale *= growth
             view.typical_depth *= growth
-            view.sightings = view.sightings.copy()  # Stereo that is under way keeps the old ones.
-            view.sightings["depth"] *= growth
+            view.observations = view.observations.copy()  # Stereo that is under way keeps the old ones.
+            view.observations["depth"] *= growth
             if view.carrier != view.id:
                 parent_from_cam = invert(before[parent]) @ view.world_from_cam
                 parent_from_cam[:3, 3] *= growth

@@ -23,7 +23,7 @@ from .views import Layers, View
 if TYPE_CHECKING:
     from .anchors import ShapeAnchors
 
-LEAST_SIGHTINGS = 8
+LEAST_OBSERVATIONS = 8
 PATIENCE = 10
 """Keyframes after which one without parallax is left for the end."""
 CANDIDATES = 48
@@ -202,4 +202,4 @@ def _judges(ranked: list[int]) -> list[int]:
 
 
 def _is_placed(view: View) -> bool:
-    return view.map_id >= 0 and len(view.points()) >= LEAST_SIGHTINGS
+    return view.map_id >= 0 and len(view.points()) >= LEAST_OBSERVATIONS

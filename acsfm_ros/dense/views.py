@@ -11,8 +11,8 @@ import numpy as np
 
 from ..geometry.camera import Camera
 from ..geometry.poses import invert
-from ..records import SIGHTING, DepthMap, Keyframe
-from .sightings import fit_to_points
+from ..records import OBSERVATION, DepthMap, Keyframe
+from .observations import fit_to_points
 
 VIDEO_PIXELS = 80_000
 PHOTO_PIXELS = 400_000
@@ -116,9 +116,9 @@ class View:
     map_id: int = -1
     """Negative until it has a pose."""
     world_from_cam: np.ndarray = field(default_factory=lambda: np.eye(4))
-    sightings: np.ndarray = field(default_factory=lambda: np.empty(0, SIGHTING))
+    observations: np.ndarray = field(default_factory=lambda: np.empty(0, OBSERVATION))
     typical_depth: float = 1.0
-    """The median depth of its sightings."""
+    """The median depth of its observations."""
     sources: list[int] = field(default_factory=list)
     """The keyframes that it was matched against; none until it is measured."""
     is_adjusted: bool = False
@@ -170,9 +170,9 @@ class View:
 
     def points(self) -> np.ndarray:
         """(n, 3) in the optical frame: the map's points that it sees."""
-        rays = self.camera.bearings(self.sightings["pixel"])
+        rays = self.camera.bearings(self.observations["pixel"])
         ahead = rays[:, 2] > 0.1
-        return rays[ahead] * (self.sightings["depth"][ahead] / rays[ahead, 2])[:, None]
+        return rays[ahead] * (self.observations["depth"][ahead] / rays[ahead, 2])[:, None]
 
     def expect(self, measured: Future[Layers]) -> None:
         """Keep what stereo is measuring, in units of the typical depth. Whoever reads it waits for it."""

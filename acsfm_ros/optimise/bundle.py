@@ -21,7 +21,7 @@ CONVERGED = 1e-4
 UPHILL = 2
 """So many steps in a row may raise the cost before they are undone: a long step leaves a curved valley, such as that of
 a focal length along a road, and the next one drops back into it."""
-LENS_STIFFNESS = (3e2, 1e3, 3e3, 1e4, 1e4, 1.0)
+LENS_INFORMATION = (3e2, 1e3, 3e3, 1e4, 1e4, 1.0)
 """Holds a lens's unknowns at their starting values while the motion cannot show them."""
 
 
@@ -168,7 +168,7 @@ def _adjust(
             trial += prior[point, 1] * (rays[point, RHO] - prior[point, 0]) ** 2
         for lens in range(len(lenses)):
             for c, offset in enumerate(_lens_offsets(lenses, start, lens)):
-                trial += LENS_STIFFNESS[c] * offset * offset
+                trial += LENS_INFORMATION[c] * offset * offset
         for i in range(len(spans)):
             trial += spans[i, 3] * (span_of(poses, np.int64(spans[i, 0]), np.int64(spans[i, 1]))[0] - spans[i, 2]) ** 2
         is_better = steps == 0 or was_undone or trial <= cost
@@ -194,8 +194,8 @@ def _adjust(
             at = 6 * blocks[len(poses) + lens]
             for c, offset in enumerate(_lens_offsets(lenses, start, lens)):
                 if at >= 0:
-                    matrix[origins[at + c] + at + c] += LENS_STIFFNESS[c]
-                    step[at + c] -= LENS_STIFFNESS[c] * offset
+                    matrix[origins[at + c] + at + c] += LENS_INFORMATION[c]
+                    step[at + c] -= LENS_INFORMATION[c] * offset
         eliminate(matrix, origins, ties, tie_blocks, tie_starts)
         if solve(matrix, origins, first, step):
             apply(poses, rays, lenses, blocks, step, ties, tie_blocks, tie_starts, factors)

@@ -2,12 +2,12 @@
 
 from .dense import DenseModel, DepthMap, Origin
 from .frames import Frame, Keyframe, Tracks
-from .maps import SIGHTING, Home, MapUpdate, Pose, SparseModel, State
+from .maps import OBSERVATION, Home, MapUpdate, Pose, SparseModel, State
 from .pairs import Outcome, PairRequest, TwoView
 from .quality import Quality, Stretch
 
 __all__ = [
-    "SIGHTING",
+    "OBSERVATION",
     "DenseModel",
     "DepthMap",
     "Frame",

@@ -9,7 +9,7 @@ from ..geometry.camera import Camera
 from ..geometry.poses import Trajectory
 from .quality import Quality
 
-SIGHTING = np.dtype([("keyframe", "i4"), ("point", "i4"), ("pixel", "f4", 2), ("depth", "f4")])
+OBSERVATION = np.dtype([("keyframe", "i4"), ("point", "i4"), ("pixel", "f4", 2), ("depth", "f4")])
 """A point with measured depth, as one keyframe sees it. Depth is along optical z."""
 
 
@@ -59,8 +59,8 @@ class MapUpdate:
     """(k,) int32. Maps that merge take one id. In a final update, -1 marks a pose that cannot be trusted."""
     active_map: int
     """The map that the camera is in; in the final update, the largest."""
-    sightings: np.ndarray
-    """SIGHTING records of the keyframes just adjusted: the newest few, or all after a global adjustment."""
+    observations: np.ndarray
+    """OBSERVATION records of the keyframes just adjusted: the newest few, or all after a global adjustment."""
     covisible: np.ndarray
     """(c, 3) int32: two keyframes and how many points tie them, for the newest keyframe; for photos, for all."""
     culled: np.ndarray
@@ -84,8 +84,8 @@ class SparseModel:
     """(n, 3) float64."""
     colours: np.ndarray
     """(n, 3) uint8 RGB."""
-    sightings: np.ndarray
-    """SIGHTING records, whose `point` indexes `points`."""
+    observations: np.ndarray
+    """OBSERVATION records, whose `point` indexes `points`."""
     edges: np.ndarray
     """(e, 2) int32: the pose graph, as keyframe ids."""
     trajectory: Trajectory

@@ -72,11 +72,11 @@ def _fit(terms: np.ndarray, error: np.ndarray, along: np.ndarray, seen: np.ndarr
         for axis in range(2):
             own[index, :, axis, index, :, axis] = weighted.swapaxes(1, 2) @ terms + TRUST_IN_POSES * np.eye(size)
         mixed = (weighted[..., None] * along[:, :, None]).swapaxes(0, 1).reshape(corners, -1)
-        stiffness = (weight * (along**2).sum(-1)).sum(0) * (1 + TRUST_IN_DEPTH) + 1e-30
-        pull = (weight * (along * error).sum(-1)).sum(0) / stiffness
-        matrix = own.reshape(mixed.shape[1], -1) - mixed.T / stiffness @ mixed
+        information = (weight * (along**2).sum(-1)).sum(0) * (1 + TRUST_IN_DEPTH) + 1e-30
+        pull = (weight * (along * error).sum(-1)).sum(0) / information
+        matrix = own.reshape(mixed.shape[1], -1) - mixed.T / information @ mixed
         shifts = np.linalg.solve(matrix, (weighted.swapaxes(1, 2) @ error).ravel() - pull @ mixed)
-        change = pull - mixed @ shifts / stiffness
+        change = pull - mixed @ shifts / information
         left = error - terms @ shifts.reshape(views, size, 2) - along * change[:, None]
         weight = seen / (1 + (left**2).sum(-1) / scale_px**2)
     return shifts.reshape(views, size, 2)

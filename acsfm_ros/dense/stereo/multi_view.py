@@ -20,7 +20,7 @@ STEP_PX, FINE_STEP_PX = 1.5, 0.5
 """How far a match moves from one label to the next."""
 FEWEST_LABELS, MOST_LABELS, FINE_LABELS = 32, 96, 5
 RANGE_MARGINS = (0.6, 1.4)
-"""The range reaches at least this far past the sightings' inverse depths."""
+"""The range reaches at least this far past the observations' inverse depths."""
 LABEL_MARGIN, LEAST_VOTES = 2, 8
 """Labels on either side of those that the coarse sweep found in a tile, at so many of its pixels."""
 PENALTIES = (35, 500)
@@ -90,7 +90,7 @@ def _refine(
 
 
 def _range(known: np.ndarray, rate: float) -> tuple[float, float, int]:
-    """The first label's inverse depth, the step and the number of labels, from the sightings' inverse depths.
+    """The first label's inverse depth, the step and the number of labels, from the observations' inverse depths.
 
     The range reaches infinity where the labels allow it, so that the sky has a place to go.
     """

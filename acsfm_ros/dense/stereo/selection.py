@@ -61,7 +61,7 @@ def _compare(view: View, others: list[View]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _probes(view: View) -> np.ndarray:
-    """(n, 3) in the optical frame: each probe at the median depth of the five sightings nearest to it."""
+    """(n, 3) in the optical frame: each probe at the median depth of the five observations nearest to it."""
     points, camera = view.points(), view.ideal
     rays = np.column_stack([PROBES * camera.size, np.ones(len(PROBES))]) @ np.linalg.inv(camera.matrix).T
     nearest = np.argsort(-rays @ (points / np.linalg.norm(points, axis=1, keepdims=True)).T, axis=1)[:, :5]

@@ -23,13 +23,13 @@ def write_colmap(folder: Path, model: SparseModel, map_file: MapFile) -> None:
     (folder / "images").mkdir(parents=True)
     fields = map_file.keyframe_fields()
     names = _image_names({keyframe: fields[keyframe] for keyframe in model.keyframes.tolist()})
-    sightings = model.sightings[np.isin(model.sightings["keyframe"], model.keyframes)]
-    sightings = sightings[np.argsort(sightings["keyframe"], kind="stable")]
-    starts, ends = (np.searchsorted(sightings["keyframe"], model.keyframes, side) for side in ("left", "right"))
-    tracks, errors_px = np.empty((len(sightings), 2), "<u4"), np.empty(len(sightings))
+    observations = model.observations[np.isin(model.observations["keyframe"], model.keyframes)]
+    observations = observations[np.argsort(observations["keyframe"], kind="stable")]
+    starts, ends = (np.searchsorted(observations["keyframe"], model.keyframes, side) for side in ("left", "right"))
+    tracks, errors_px = np.empty((len(observations), 2), "<u4"), np.empty(len(observations))
     images = []
     for keyframe, cam_from_world, start, end in zip(names, invert(model.world_from_cam), starts, ends):
-        seen, camera_id = sightings[start:end], fields[keyframe]["camera_id"]
+        seen, camera_id = observations[start:end], fields[keyframe]["camera_id"]
         tracks[start:end, 0], tracks[start:end, 1] = keyframe + 1, np.arange(len(seen))
         pixels = model.cameras[camera_id].project(transform(cam_from_world, model.points[seen["point"]]))
         errors_px[start:end] = np.nan_to_num(np.linalg.norm(pixels - seen["pixel"], axis=1))
@@ -43,7 +43,7 @@ def write_colmap(folder: Path, model: SparseModel, map_file: MapFile) -> None:
     used = sorted({fields[keyframe]["camera_id"] for keyframe in names})
     _write_list(folder / "cameras.bin", [_camera(camera_id, model.cameras[camera_id]) for camera_id in used])
     _write_list(folder / "images.bin", images)
-    _write_list(folder / "points3D.bin", _points(model, sightings["point"], tracks, errors_px))
+    _write_list(folder / "points3D.bin", _points(model, observations["point"], tracks, errors_px))
 
 
 def read_image_names(folder: Path) -> list[str]:

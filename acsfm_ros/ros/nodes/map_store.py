@@ -10,7 +10,7 @@ from . import runs
 from .mapping import LiveMapFile, Mapping
 
 
-class Keeper:
+class MapStore:
     def __init__(self, settings: Parameters) -> None:
         if settings.localize and not settings.map_file:
             raise InputError("localize needs the parameter map_file: the map to localise in")

@@ -23,7 +23,7 @@ from ..services import Clerk, Reply
 from ..transport import protocol
 from ..transport.feeds import Feeds
 from ..transport.protocol import INGEST, SCHEDULER, Bulletin, EndOfInput, Exported, Hello, Observation, Progress
-from .map_store import Keeper
+from .map_store import MapStore
 from .mapping import Mapping
 from .saving import Saver
 
@@ -37,7 +37,7 @@ class SfmNode(StageNode):
     def __init__(self) -> None:
         super().__init__()
         settings = self.settings
-        self._keeper = Keeper(settings)
+        self._store = MapStore(settings)
         self._mapping: Mapping | None = None
         self._ingest, self._progress = "", Progress()
         """The ingest node whose frames are taken, and how far they have come."""
@@ -79,7 +79,7 @@ class SfmNode(StageNode):
             self.get_logger().warning(f"{mapping.file.fault}; waiting for that, or the newest frames are lost")
             self._saver.outwait_lock(mapping)
         if not is_busy:
-            self._mapper.call(lambda: self._keeper.put_away(mapping), CLOSING_S)
+            self._mapper.call(lambda: self._store.put_away(mapping), CLOSING_S)
         hint = f"`acsfm export {mapping.file.path} -o DIR` writes its other files"
         if self._saver.is_writing:
             self.get_logger().info(f"finishing the save; should that be cut short, {hint}")
@@ -230,7 +230,7 @@ class SfmNode(StageNode):
         if self._mapping:
             self._mapping.restart()
         else:
-            self._adopt(self._keeper.first(epoch, hello.photos))
+            self._adopt(self._store.first(epoch, hello.photos))
         self._begin(hello.worker)
         self._opening = False
 
@@ -249,7 +249,7 @@ class SfmNode(StageNode):
         if fault := old.flush():
             return False, f"not reset, since that would lose frames: {fault}"
         worker, self._ingest = self._ingest, ""
-        self._adopt(self._keeper.after(old))
+        self._adopt(self._store.after(old))
         self._begin(worker)
         self._topics.clear(header_of(self.settings.map_frame, self._stamp_ns))
         return True, f"reset; the old map stays in {old.file.path}" if old.file.path.exists() else "reset"
@@ -260,7 +260,7 @@ class SfmNode(StageNode):
         if not (mapping := self._mapping):
             return False, f"there is no map yet: {INGEST} has not started"
         self.get_logger().info("saving: adjusting the map and fusing its surface" if self.settings.dense else "saving")
-        folder = functools.partial(self._keeper.folder, mapping, self.get_parameter("output_dir").value)
+        folder = functools.partial(self._store.folder, mapping, self.get_parameter("output_dir").value)
         success, message = self._saver.save(mapping, folder, drain=self._ended or self._paused)
         if success:
             self.get_logger().info(message + "; the topics stay up until Ctrl-C" * self._ended)

@@ -49,7 +49,7 @@ def _whole_path(model: SparseModel) -> Trajectory:
 
 def _graph_bytes(header: Header, model: SparseModel) -> bytes:
     """A line for each edge and a pyramid for each keyframe, sized by the depth of the scene."""
-    size = 0.03 * float(np.median(model.sightings["depth"])) if len(model.sightings) else 0.05
+    size = 0.03 * float(np.median(model.observations["depth"])) if len(model.observations) else 0.05
     poses = model.world_from_cam
     edges = model.edges[np.isin(model.edges, model.keyframes).all(axis=1)][-MAX_EDGES:]
     order = np.argsort(model.keyframes)

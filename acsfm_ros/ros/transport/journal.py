@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...records import SIGHTING, Keyframe, MapUpdate
+from ...records import OBSERVATION, Keyframe, MapUpdate
 from .protocol import Cursor, Step
 
 RECENT_KEYFRAMES = 32
@@ -24,8 +24,8 @@ class Journal:
         self._recent: dict[int, Keyframe] = {}
         self._stamps_ns: dict[int, int] = {}
         self._update: MapUpdate | None = None
-        self._sightings: dict[int, tuple[int, np.ndarray]] = {}
-        """By keyframe: the number of the update that last touched it, and its sightings."""
+        self._observations: dict[int, tuple[int, np.ndarray]] = {}
+        """By keyframe: the number of the update that last touched it, and its observations."""
         self._covisible: dict[int, np.ndarray] = {}
         """By the later keyframe of each row."""
         self._culled: list[tuple[int, int]] = []
@@ -41,12 +41,12 @@ class Journal:
                 self._recent[newest], self._stamps_ns[newest] = keyframe, stamp_ns
                 if len(self._recent) > RECENT_KEYFRAMES:
                     del self._recent[min(self._recent)]
-            groups = _grouped(update.sightings, update.sightings["keyframe"])
-            self._sightings |= {key: (number, rows) for key, rows in groups.items()}
+            groups = _grouped(update.observations, update.observations["keyframe"])
+            self._observations |= {key: (number, rows) for key, rows in groups.items()}
             self._covisible |= _grouped(update.covisible, update.covisible[:, :2].max(axis=1))
             for key in update.culled.tolist():
                 self._culled.append((number, key))
-                for table in (self._recent, self._stamps_ns, self._sightings, self._covisible):
+                for table in (self._recent, self._stamps_ns, self._observations, self._covisible):
                     table.pop(key, None)
                 if key in self._keyframes:
                     self._keyframes.remove(key)
@@ -74,7 +74,7 @@ class Journal:
     def _changes(self, update: MapUpdate, start: Cursor, last: int, later: list[int]) -> MapUpdate:
         touched = [
             rows
-            for key, (number, rows) in self._sightings.items()
+            for key, (number, rows) in self._observations.items()
             if key <= last and (number > start.update or key > start.keyframe)
         ]
         culled = [key for _, key in self._culled[bisect.bisect_left(self._culled, (start.update + 1,)) :]]
@@ -85,7 +85,7 @@ class Journal:
             keyframes=update.keyframes[known],
             world_from_cam=update.world_from_cam[known],
             map_ids=update.map_ids[known],
-            sightings=np.concatenate([np.empty(0, SIGHTING), *touched]),
+            observations=np.concatenate([np.empty(0, OBSERVATION), *touched]),
             covisible=np.concatenate(covisible),
             culled=np.array([key for key in culled if key <= start.keyframe], np.int32),
         )

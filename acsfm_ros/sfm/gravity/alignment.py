@@ -23,7 +23,7 @@ THINNING = 12
 POINT_VIEWS = 32
 
 
-class Level:
+class GravityAlignment:
     def __init__(self, world: Map, state: dict[str, np.ndarray] | None = None, is_given: bool = False) -> None:
         """A stored map keeps its axes, and so does one whose poses are given."""
         self._world, self._stored, self._is_given = world, world.count, is_given

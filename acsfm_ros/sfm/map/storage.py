@@ -140,7 +140,7 @@ class Map:
     def is_measured(self, points: np.ndarray) -> np.ndarray:
         return (self.points["parallax_px"][points] > MEASURED_PX) & (points >= 0)
 
-    def stiffness(self, points: np.ndarray) -> np.ndarray:
+    def information(self, points: np.ndarray) -> np.ndarray:
         """The weight, in squared pixels, with which all that is known of each point holds its inverse distance."""
         measured = self.points["parallax_px"][points] / self.points["ray"][points, RHO]
         return measured**2 + (DEPTH_PRIOR_PX / self.points["prior_rho"][points]) ** 2

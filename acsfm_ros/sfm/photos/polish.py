@@ -1,6 +1,6 @@
 """Sharpens the features of a finished map by aligning image patches.
 
-A blob's centre shifts with the viewpoint. Aligning every sighting of a point to one patch, under an affine warp that
+A blob's centre shifts with the viewpoint. Aligning every observation of a point to one patch, under an affine warp that
 the map predicts, halves the reprojection error.
 """
 

@@ -12,7 +12,7 @@ from ...geometry.camera import Camera
 from ...geometry.poses import Trajectory, invert
 from ...geometry.rays import positions
 from ...optimise.uncertainty import Uncertainty
-from ...records import SIGHTING, Keyframe, MapUpdate, Outcome, Pose, SparseModel, State, Tracks, TwoView
+from ...records import OBSERVATION, Keyframe, MapUpdate, Outcome, Pose, SparseModel, State, Tracks, TwoView
 from ...records.quality import ELSEWHERE, Quality, stretches_of
 from ..aids.odometry import Odometry
 from ..aids.poses import PoseCheck
@@ -95,7 +95,7 @@ class PhotoSfm:
                 )
                 columns, rows = np.rint(keyframe.pixels).astype(int).T
                 self._new_views.append((view, keyframe.pixels, keyframe.image[rows, columns, ::-1]))
-            return self._update(np.empty(0, SIGHTING), np.empty((0, 3), np.int32))
+            return self._update(np.empty(0, OBSERVATION), np.empty((0, 3), np.int32))
 
     def add_pair(self, pair: TwoView) -> None:
         with self._lock:
@@ -118,8 +118,8 @@ class PhotoSfm:
             maps = set(photos.views["map"].tolist()) - {-1}
             self._uncertainties = {map_id: photos.uncertainty(photos.members(map_id)) for map_id in maps}
             self._corrections += 1
-            sightings = self._sightings(np.flatnonzero(photos.views["map"] >= 0))
-            return self._update(sightings, _covisible(sightings))
+            observations = self._observations(np.flatnonzero(photos.views["map"] >= 0))
+            return self._update(observations, _covisible(observations))
 
     def model(self) -> SparseModel:
         """The map with the most photos, with the others, as of the last `finish`."""
@@ -132,8 +132,10 @@ class PhotoSfm:
         with self._lock:
             photos = self._photos
             views = photos.members(map_id)
-            sightings = self._sightings(views)
-            points, first, sightings["point"] = np.unique(sightings["point"], return_index=True, return_inverse=True)
+            observations = self._observations(views)
+            points, first, observations["point"] = np.unique(
+                observations["point"], return_index=True, return_inverse=True
+            )
             own = views[views >= self._stored_views] if len(photos.views) > self._stored_views else views
             own = own[np.argsort(photos.views["time"][own], kind="stable")]
             joined = photos.pairs["views"][(photos.views["map"][photos.pairs["views"]] == map_id).all(axis=1)]
@@ -144,7 +146,7 @@ class PhotoSfm:
                 world_from_cam=photos.world_from_cam[views],
                 points=positions(photos.rays[points]),
                 colours=photos.colours[photos.observations(views)[0][first]],
-                sightings=sightings,
+                observations=observations,
                 edges=photos.views["id"][joined],
                 trajectory=Trajectory(photos.views["time"][own], photos.world_from_cam[own]),
                 metric=map_id in self._metric_maps,
@@ -263,16 +265,16 @@ class PhotoSfm:
         maps = views["map"][views["given"] if views["given"].any() else views["map"] >= 0]
         return int(np.bincount(maps, minlength=1).argmax())
 
-    def _sightings(self, views: np.ndarray) -> np.ndarray:
+    def _observations(self, views: np.ndarray) -> np.ndarray:
         photos = self._photos
         features, points = photos.observations(views)
-        seen_by, sightings = photos.view_of[features], np.empty(len(features), SIGHTING)
-        sightings["keyframe"], sightings["point"] = photos.views["id"][seen_by], points
-        sightings["pixel"], axes = photos.pixels[features], invert(photos.world_from_cam)[:, 2][seen_by]
-        sightings["depth"] = np.einsum("ij,ij->i", axes[:, :3], positions(photos.rays)[points]) + axes[:, 3]
-        return sightings
+        seen_by, observations = photos.view_of[features], np.empty(len(features), OBSERVATION)
+        observations["keyframe"], observations["point"] = photos.views["id"][seen_by], points
+        observations["pixel"], axes = photos.pixels[features], invert(photos.world_from_cam)[:, 2][seen_by]
+        observations["depth"] = np.einsum("ij,ij->i", axes[:, :3], positions(photos.rays)[points]) + axes[:, 3]
+        return observations
 
-    def _update(self, sightings: np.ndarray, covisible: np.ndarray) -> MapUpdate:
+    def _update(self, observations: np.ndarray, covisible: np.ndarray) -> MapUpdate:
         photos = self._photos
         posed = photos.views["map"] >= 0
         return MapUpdate(
@@ -281,7 +283,7 @@ class PhotoSfm:
             world_from_cam=photos.world_from_cam[posed],
             map_ids=photos.views["map"][posed],
             active_map=self._largest(),
-            sightings=sightings,
+            observations=observations,
             covisible=covisible,
             culled=np.empty(0, np.int32),
             metric=self._largest() in self._metric_maps,
@@ -297,10 +299,10 @@ def _parallax_deg(depths: np.ndarray) -> float:
     return float(np.degrees(np.arccos(np.median((first**2 + second**2 - 1) / (2 * first * second)).clip(-1, 1))))
 
 
-def _covisible(sightings: np.ndarray) -> np.ndarray:
+def _covisible(observations: np.ndarray) -> np.ndarray:
     """(c, 3): two keyframes and how many points they share."""
-    order = np.lexsort((sightings["keyframe"], sightings["point"]))
-    points, keyframes = sightings["point"][order], sightings["keyframe"][order].astype(np.int64)
+    order = np.lexsort((observations["keyframe"], observations["point"]))
+    points, keyframes = observations["point"][order], observations["keyframe"][order].astype(np.int64)
     rows, keys, gap = np.arange(len(points)), [keyframes[:0]], 0
     while len(rows):
         gap += 1

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...geometry.rays import positions
 from ...records.quality import Quality
-from ..gravity.alignment import Level
+from ..gravity.alignment import GravityAlignment
 from ..map.covisibility import SOLID_PX
 from ..map.storage import Map
 from .ground import NO_FLOOR, NOT_NEEDED, Verdict, judge, plane_below
@@ -26,8 +26,10 @@ WAITING, WATCHING = (2, 0.1), (8, 0.2)
 
 
 class Floor:
-    def __init__(self, world: Map, level: Level, height_m: float, state: dict[str, np.ndarray] | None = None) -> None:
-        self._world, self._level, self._height_m = world, level, height_m
+    def __init__(
+        self, world: Map, gravity: GravityAlignment, height_m: float, state: dict[str, np.ndarray] | None = None
+    ) -> None:
+        self._world, self._gravity, self._height_m = world, gravity, height_m
         self._settled = set(world.keyframes["map"][world.keyframes["metric"]].tolist())
         """Stored maps that are metric keep their unit."""
         stored = json.loads(state["floor"].tobytes()) if state and "floor" in state else {}
@@ -60,7 +62,9 @@ class Floor:
         if map_id in self._settled or not (final or is_due):
             return 1.0
         self._judged_at[map_id], centres = len(rows), world.poses[rows, :3, 3]
-        verdict = judge(centres, self._points(rows), self._level.up(rows), self._level.error_deg(rows), self._height_m)
+        verdict = judge(
+            centres, self._points(rows), self._gravity.up(rows), self._gravity.error_deg(rows), self._height_m
+        )
         off = abs(verdict.metres_per_unit - 1)
         if was_metric and not verdict.refutes and off < verdict.percent / 50 + CHANGED:
             verdict = replace(verdict if verdict.percent else self._verdicts.get(map_id, verdict), fault="")
@@ -80,7 +84,7 @@ class Floor:
     def _measure(self, rows: np.ndarray) -> None:
         """Give a position in metres to the keyframe whose points have just been measured."""
         row, centres, odometry = rows[-3], self._world.poses[:, :3, 3], self._world.keyframes["odometry"]
-        plane = plane_below(self._points(rows[-8:]) - centres[row], self._level.up(rows))
+        plane = plane_below(self._points(rows[-8:]) - centres[row], self._gravity.up(rows))
         if plane and plane.is_lowest and abs(plane.height / self._height_m - 1) < SAME_FLOOR:
             others = centres[rows[-64:]] - centres[row]
             near = others[np.linalg.norm(others, axis=1) < NEAR * plane.height]

@@ -3,27 +3,27 @@
 import numpy as np
 
 from ...geometry.poses import invert, move_cameras, pose_from
-from ..gravity.alignment import Level, base_at_origin
+from ..gravity.alignment import GravityAlignment, base_at_origin
 from ..map.storage import Map
 from ..scale.floor import Floor
 from ..scale.odometry import Scale
 
 
 class Alignment:
-    def __init__(self, world: Map, level: Level, floor: Floor, scale: Scale) -> None:
+    def __init__(self, world: Map, gravity: GravityAlignment, floor: Floor, scale: Scale) -> None:
         self._world, self._stored = world, world.count
-        self.level, self.floor, self.scale = level, floor, scale
+        self.gravity, self.floor, self.scale = gravity, floor, scale
 
     def apply(self, rows: np.ndarray, final: bool = False, trusted: np.ndarray | None = None) -> bool:
         """Move the map of these rows if it needs it, and say whether it did. A stored map keeps its axes.
 
         Up is taken from the `trusted` rows, by default from all.
         """
-        world, mount = self._world, self.level.base_from_cam
+        world, mount = self._world, self.gravity.base_from_cam
         if rows[0] < world.frozen:
             return False
         is_new = rows[0] >= self._stored
-        turn = self.level.correction(rows if trusted is None else trusted, final)
+        turn = self.gravity.correction(rows if trusted is None else trusted, final)
         if is_turned := not np.array_equal(turn, np.eye(3)):  # the floor is looked for in the level map
             world.move(rows, pose_from(turn, np.zeros(3)))
         factor = self.scale.correction(rows, final)

@@ -10,7 +10,7 @@ from ..map.storage import Map
 from .frames import Frames
 from .locate import refine_pose
 from .mapper import WINDOW, Mapper
-from .projection import refind
+from .projection import search_by_projection
 
 FIRST_DISTANCE_M = 3.0
 
@@ -29,7 +29,7 @@ class GivenPoseMapper(Mapper):
         entry["unit"], entry["distance"] = 1, entry["distance"] or FIRST_DISTANCE_M
         slots = np.flatnonzero(world.seen[row] >= 0)
         points = world.seen[row, slots]
-        problem = world.points["ray"][points], world.stiffness(points), world.pixels[row, slots]
+        problem = world.points["ray"][points], world.information(points), world.pixels[row, slots]
         if located := refine_pose(world.camera_of(row), entry["pose"], *problem, iterations=0):
             self._accept(row, slots, located, True)
         else:
@@ -37,7 +37,7 @@ class GivenPoseMapper(Mapper):
 
     def _adjust(self, row: int, image: Packed) -> np.ndarray:
         rows = np.arange(row + 1)[-WINDOW:]
-        refind(self.world, row, image)
+        search_by_projection(self.world, row, image)
         refine(self.world, rows[-1:], 3, move=False)
         measure_distance(self.world, row)
         return rows

@@ -1,6 +1,6 @@
 """A frame's pose from points whose depths are known well, badly or not at all.
 
-Each point's inverse distance is eliminated under its own stiffness. A well-measured point thus gives the usual
+Each point's inverse distance is eliminated under its own information. A well-measured point thus gives the usual
 reprojection error and a new one only its distance to the epipolar line, so tracking goes on through a turn on the spot.
 """
 
@@ -45,14 +45,19 @@ def flow_window_px(camera: Camera) -> float:
 
 
 def refine_pose(
-    camera: Camera, start: np.ndarray, rays: np.ndarray, stiffness: np.ndarray, pixels: np.ndarray, iterations: int = 12
+    camera: Camera,
+    start: np.ndarray,
+    rays: np.ndarray,
+    information: np.ndarray,
+    pixels: np.ndarray,
+    iterations: int = 12,
 ) -> Located | None:
     """The pose nearest to `start`, if it is meaningful. With no iterations the pose is held and only judged."""
     pose, rays, errors = start[None].copy(), np.array(rays, order="C"), np.empty(len(rays))
-    trusted = _is_measured(rays, stiffness)
+    trusted = _is_measured(rays, information)
     if np.count_nonzero(trusted) < max(3 * FEWEST_INLIERS, len(rays) / 5):
         trusted[:] = True
-    _refine(camera.lens, pose, rays, stiffness, marks_of(pixels), trusted, iterations, errors)
+    _refine(camera.lens, pose, rays, information, marks_of(pixels), trusted, iterations, errors)
     threshold_px, log10_nfa = adaptive_threshold(
         errors[trusted], area_px2=math.pi * flow_window_px(camera) ** 2, sample_size=3
     )
@@ -60,8 +65,8 @@ def refine_pose(
     return located if log10_nfa < 0 and np.count_nonzero(located.inliers) >= FEWEST_INLIERS else None
 
 
-def _is_measured(rays: np.ndarray, stiffness: np.ndarray) -> np.ndarray:
-    return stiffness * rays[:, RHO] ** 2 > MEASURED_PX**2
+def _is_measured(rays: np.ndarray, information: np.ndarray) -> np.ndarray:
+    return information * rays[:, RHO] ** 2 > MEASURED_PX**2
 
 
 def is_doubtful(located: Located | None, camera: Camera) -> bool:
@@ -74,17 +79,17 @@ def best_of(candidates: list[Located | None]) -> Located | None:
 
 
 def locate(
-    camera: Camera, start: np.ndarray, rays: np.ndarray, stiffness: np.ndarray, pixels: np.ndarray
+    camera: Camera, start: np.ndarray, rays: np.ndarray, information: np.ndarray, pixels: np.ndarray
 ) -> Located | None:
     """Refine from `start` and, if that leaves doubt, from an AC resection of the measured points."""
-    located = refine_pose(camera, start, rays, stiffness, pixels)
+    located = refine_pose(camera, start, rays, information, pixels)
     if is_doubtful(located, camera):
-        measured = _is_measured(rays, stiffness)
+        measured = _is_measured(rays, information)
         fit = estimate_absolute_pose(
             pixels[measured, :2], positions(rays[measured]), camera, max_iterations=200, hold_focal=True
         )
         if fit:
-            return best_of([located, refine_pose(camera, invert(fit.cam_from_world), rays, stiffness, pixels)])
+            return best_of([located, refine_pose(camera, invert(fit.cam_from_world), rays, information, pixels)])
     return located
 
 
@@ -93,7 +98,7 @@ def _refine(
     lens: F64x1,
     pose: F64x3,
     rays: F64x2,
-    stiffness: F64x1,
+    information: F64x1,
     pixels: F32x2,
     trusted: Bool1,
     iterations: int,
@@ -119,11 +124,13 @@ def _refine(
             if in_front(lens, x, y, z):
                 du, dv, ux, uy, uz, vx, vy, vz = weighted_error(lens, x, y, z, pixels, i)
                 ju, jv = ux * bx + uy * by + uz * bz, vx * bx + vy * by + vz * bz
-                inverse = 1 / (ju * ju + jv * jv + stiffness[i])
-                wanted = rho + (ju * du + jv * dv + stiffness[i] * (known[i] - rho)) * inverse
+                inverse = 1 / (ju * ju + jv * jv + information[i])
+                wanted = rho + (ju * du + jv * dv + information[i] * (known[i] - rho)) * inverse
                 rays[i, RHO] = max(wanted, 1e-2 * known[i], FARTHEST_RHO)
                 du, dv = du - ju * (rays[i, RHO] - rho), dv - jv * (rays[i, RHO] - rho)
-                errors[i] = min(math.sqrt(du * du + dv * dv + stiffness[i] * (rays[i, RHO] - known[i]) ** 2), BEHIND_PX)
+                errors[i] = min(
+                    math.sqrt(du * du + dv * dv + information[i] * (rays[i, RHO] - known[i]) ** 2), BEHIND_PX
+                )
                 row_u, row_v = pose_row(x, y, z, rho, ux, uy, uz), pose_row(x, y, z, rho, vx, vy, vz)
                 give = math.sqrt(inverse) if wanted == rays[i, RHO] else 0.0
                 for c in range(6):

@@ -15,7 +15,7 @@ from ..map.storage import Map
 from .frames import Frames
 from .locate import FEWEST_INLIERS, Located, best_of, is_doubtful, locate, refine_pose
 from .moving import contest, on_mover, remove_points
-from .projection import is_anchored, refind
+from .projection import is_anchored, search_by_projection
 from .rebuild import try_rebuilt
 from .reversal import try_reversed
 from .start import FEWEST_SHARED, ON_TRIAL, forget_depths, poses_from_pair, settle, try_to_start
@@ -36,7 +36,7 @@ CALIBRATING = 120
 REMEMBERED = 24
 """So many of the newest keyframes' images are kept: to verify pairs that are answered late, and to build a map of no
 more keyframes again if part of it turns out to have moved."""
-TWIN_SHIFT, TWIN_ANGLE_RAD = 0.02, 0.1
+REDUNDANT_SHIFT, REDUNDANT_ANGLE_RAD = 0.02, 0.1
 """A keyframe this near to an older one, as a share of the scene's distance and in angle, adds nothing."""
 
 
@@ -125,13 +125,13 @@ class Mapper:
         world = self.world
         slots = np.flatnonzero(world.seen[row] >= 0)
         points, camera, started = world.seen[row, slots], world.camera_of(row), world.keyframes["started"][row]
-        problem = world.points["ray"][points], world.stiffness(points), world.pixels[row, slots]
+        problem = world.points["ray"][points], world.information(points), world.pixels[row, slots]
         located = locate(camera, world.poses[row], *problem) if len(slots) >= FEWEST_INLIERS else None
         has_depths = np.count_nonzero(world.is_measured(points)) >= FEWEST_SHARED
         if len(slots) >= FEWEST_INLIERS and (is_doubtful(located, camera) or not has_depths):
             pair = poses_from_pair(world, row - 1, row)
             world.keyframes["turned"][row] = pair.turned is not None
-            poses = [located, *(refine_pose(camera, each.world_from_cam, *problem) for each in pair.rivals)]
+            poses = [located, *(refine_pose(camera, each.world_from_cam, *problem) for each in pair.hypotheses)]
             located = best_of([each for each in poses if each and _keeps_scale(each, problem[0])]) or best_of(poses)
             if pair.turned is not None and not has_depths:  # a shift would only fit the noise, by bending the depths
                 located = refine_pose(camera, pair.turned, *problem, iterations=0) or located
@@ -178,7 +178,7 @@ class Mapper:
             return rows if try_to_start(world, self.frames, rows) else rows[:0]
         age = world.keyframes["id"][row] - world.keyframes["map"][row]
         is_own = rows[0] >= world.frozen
-        refind(world, row, image)
+        search_by_projection(world, row, image)
         is_bare = world.keyframes["features"][rows[-RETRIED // 2 :]].min() < BARE * world.keyframes["features"].max()
         is_retried = len(rows) <= ON_TRIAL or ((is_bare or age % RETRIED_EVERY == 0) and not is_anchored(world, row))
         if is_own and is_retried and try_rebuilt(world, self.frames, rows[-RETRIED:], settled=not is_bare):
@@ -200,7 +200,7 @@ class Mapper:
     def _window(self, rows: np.ndarray) -> np.ndarray:
         """The keyframes to adjust with the last of these. One that only repeats an old view has little to add."""
         world, row = self.world, rows[-1]
-        if is_anchored(world, row) and len(_twins(world, row, rows[: -2 * WINDOW])):
+        if is_anchored(world, row) and len(_repeated_by(world, row, rows[: -2 * WINDOW])):
             return rows[-REPEATED:]
         shared = world.shared_with(row)
         shared[rows[-WINDOW:]] = 0
@@ -222,11 +222,11 @@ class Mapper:
         if row <= world.frozen or world.keyframes["id"][row] not in self.frames.track_ids:
             return []
         older = world.rows_of(world.keyframes["map"][row])
-        twins = _twins(world, row, older[older < row])
-        if not len(twins):
+        originals = _repeated_by(world, row, older[older < row])
+        if not len(originals):
             return []
         shared = world.shared_with(row)
-        heir = twins[np.argmax(shared[twins])]
+        heir = originals[np.argmax(shared[originals])]
         if min(shared[heir], shared[row + 1]) < FEWEST_SHARED or world.shared_with(row + 1)[:row].max() < FEWEST_SHARED:
             return []
         keyframe = int(world.keyframes["id"][row])
@@ -244,7 +244,7 @@ def _packed(keyframe: Keyframe) -> Packed:
     return pack(smooth(cv2.cvtColor(keyframe.image, cv2.COLOR_BGR2GRAY)))
 
 
-def _twins(world: Map, row: int, others: np.ndarray) -> np.ndarray:
+def _repeated_by(world: Map, row: int, others: np.ndarray) -> np.ndarray:
     gaps = invert(world.poses[row]) @ world.poses[others]
     shift = np.linalg.norm(gaps[:, :3, 3], axis=1) / world.keyframes["distance"][row]
-    return others[(shift < TWIN_SHIFT) & (angle_of(gaps) < TWIN_ANGLE_RAD)]
+    return others[(shift < REDUNDANT_SHIFT) & (angle_of(gaps) < REDUNDANT_ANGLE_RAD)]

@@ -48,7 +48,7 @@ def search(image: Packed, patches: np.ndarray, warps: np.ndarray) -> tuple[np.nd
     return aligned[:, :2], (scores > SAME_PATCH) & (np.hypot(*(aligned - warps)[:, :2].T) < REACH_PX)
 
 
-def refind(world: Map, row: int, image: Packed) -> None:
+def search_by_projection(world: Map, row: int, image: Packed) -> None:
     """Fill the keyframe's spare slots."""
     near = overlapping(world, row)
     near = np.concatenate([near[: NEIGHBOURS // 2], np.sort(near[NEIGHBOURS // 2 : 4 * NEIGHBOURS])[: NEIGHBOURS // 2]])

@@ -29,18 +29,21 @@ def try_rebuilt(world: Map, frames: Frames, rows: np.ndarray, settled: bool) -> 
     if (first := first_partner(world, rows)) is None:
         return False
     pair, origin = poses_from_pair(world, first, rows[-1], settled), world.poses[first, :3, 3]
-    if not pair.rivals:
+    if not pair.hypotheses:
         return False
-    shifts = np.array([world.poses[rows[-1]], *(rival.world_from_cam for rival in pair.rivals)])[:, :3, 3] - origin
+    shifts = (
+        np.array([world.poses[rows[-1]], *(hypothesis.world_from_cam for hypothesis in pair.hypotheses)])[:, :3, 3]
+        - origin
+    )
     shifts /= np.linalg.norm(shifts, axis=1, keepdims=True) + 1e-300
     if not (is_other := shifts[1:] @ shifts[0] < SAME_DIRECTION).any():
         return False
     errors = rate(world, frames, first, pair)
-    rival = pair.rivals[best := int(np.where(is_other, errors, np.inf).argmin())]
-    if errors[best] > CONTENDING * errors.min() or parallax_deg(world, first, pair, rival) < LEAST_PARALLAX_DEG:
+    hypothesis = pair.hypotheses[best := int(np.where(is_other, errors, np.inf).argmin())]
+    if errors[best] > CONTENDING * errors.min() or parallax_deg(world, first, pair, hypothesis) < LEAST_PARALLAX_DEG:
         return False
     problem = Problem(world, rows)
-    if (start := _grown(problem, rows, first, rival.world_from_cam)) is None:
+    if (start := _grown(problem, rows, first, hypothesis.world_from_cam)) is None:
         return False
     ours, theirs, share = problem.compare(start, STEPS)
     problem.adopt(theirs if share < BETTER else ours)
@@ -70,15 +73,15 @@ def _grown(
     """Poses and rays from the pair of `first` and the last row: then the keyframes between, then the earlier ones."""
     world, seen = problem.world, problem.seen
     poses, old_rays = world.poses.copy(), world.points["ray"][seen.points]
-    rays, stiffness = old_rays.copy(), np.zeros(len(old_rays))
+    rays, information = old_rays.copy(), np.zeros(len(old_rays))
     poses[rows[-1]], neighbour = last_pose, first
     for row in (first, rows[-1], *rows[rows > first][-2::-1], *rows[rows < first][::-1]):
         camera, own = world.camera_of(row), np.flatnonzero(seen.rows == row)
         points, rho = seen.index[own], 1 / world.keyframes["distance"][row]
-        is_known = stiffness[points] > 0
+        is_known = information[points] > 0
         if row != first:
             known = points[is_known]
-            view = rays[known], stiffness[known], seen.pixels[own[is_known]]
+            view = rays[known], information[known], seen.pixels[own[is_known]]
             located = (
                 refine_pose(camera, last_pose, *view, 0) if row == rows[-1] else locate(camera, poses[neighbour], *view)
             )
@@ -87,9 +90,9 @@ def _grown(
             fits = located.errors_px < PATIENCE * located.threshold_px
             poses[row], rays[known[fits], RHO], rho = located.world_from_cam, located.rho[fits], np.median(located.rho)
             across = np.cross(rays[known[fits], 3:RHO], poses[row, :3, 3] - rays[known[fits], :3])
-            stiffness[known[fits]] += camera.focal_px**2 * np.square(across).sum(axis=1)
+            information[known[fits]] += camera.focal_px**2 * np.square(across).sum(axis=1)
         new, neighbour = points[~is_known], first if row == rows[rows >= first][:2][-1] else row
-        rays[new, :3], rays[new, RHO], stiffness[new] = poses[row, :3, 3], rho, (DEPTH_PRIOR_PX / rho) ** 2
+        rays[new, :3], rays[new, RHO], information[new] = poses[row, :3, 3], rho, (DEPTH_PRIOR_PX / rho) ** 2
         rays[new, 3:RHO] = camera.bearings(seen.pixels[own[~is_known], :2]) @ poses[row, :3, :3].T
     # The first keyframe keeps its pose and the size of its scene, and points that older ones see keep their place.
     points = seen.index[seen.rows == rows[0]]

@@ -8,8 +8,8 @@ import numpy as np
 from ...geometry.rays import positions
 from ...records import SparseModel, State
 from ...records.quality import ELSEWHERE, Quality, Stretch, stretches_of
-from ..gravity.alignment import Level
-from ..map.covisibility import sightings_of
+from ..gravity.alignment import GravityAlignment
+from ..map.covisibility import observations_of
 from ..map.storage import Map
 from .evidence import NO_DEPTH
 from .frames import Frames
@@ -25,7 +25,7 @@ class Results:
     world: Map
     frames: Frames
     trust: Trust
-    level: Level
+    gravity: GravityAlignment
     aids: Sequence[Callable[[Quality, np.ndarray], Quality]]
     """Each adds what became of one aid in the map of some rows."""
     is_given: bool
@@ -42,16 +42,16 @@ class Results:
 
     def model(self, part: Part, parts: list[Part], loops: int) -> SparseModel:
         world, keyframes, rows = self.world, self.world.keyframes, part.rows
-        sightings = sightings_of(world, rows)
-        points, sightings["point"] = np.unique(sightings["point"], return_inverse=True)
+        observations = observations_of(world, rows)
+        points, observations["point"] = np.unique(observations["point"], return_inverse=True)
         edges, counts = edges_of(world, rows)
         (*earlier, trajectory), frames = self.frames.trajectories(world, rows)
         return SparseModel(
             dict(world.cameras), keyframes["id"][rows], world.poses[rows],
-            positions(world.points["ray"][points]), world.points["colour"][points], sightings,
+            positions(world.points["ray"][points]), world.points["colour"][points], observations,
             keyframes["id"][edges[counts >= 10]], trajectory,
             bool(keyframes["metric"][rows].any()), len(frames), len(parts), loops,
-            self.level.up(rows) if self.is_given and len(rows) else np.array([0.0, 0.0, 1.0]),
+            self.gravity.up(rows) if self.is_given and len(rows) else np.array([0.0, 0.0, 1.0]),
             tuple(earlier), replace(self.quality(part), unposed=self._unposed(frames, part, parts)), map_id=part.id,
         )  # fmt: skip
 
@@ -60,7 +60,7 @@ class Results:
             return Quality()
         quality = Quality.of(part.uncertainty, self.world.poses[rows], self.is_given)
         if part.id == self.world.keyframes["map"][rows[0]]:  # a lesser part hangs on the level one by a loose step
-            quality = replace(quality, gravity_deg=self.level.error_deg(rows))
+            quality = replace(quality, gravity_deg=self.gravity.error_deg(rows))
         for add in self.aids:
             quality = add(quality, rows)
         return quality

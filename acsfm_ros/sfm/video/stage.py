@@ -11,9 +11,9 @@ from ...geometry.poses import Trajectory
 from ...records import Home, Keyframe, MapUpdate, Pose, SparseModel, Tracks, TwoView
 from ...records.quality import Quality
 from ..aids.poses import PoseCheck
-from ..gravity.alignment import Level
+from ..gravity.alignment import GravityAlignment
 from ..map.adjustment import FINAL_STRICTNESS, calibrate
-from ..map.covisibility import covisible_with, sightings_of
+from ..map.covisibility import covisible_with, observations_of
 from ..map.home import NOT_JOINED, home_in, home_state, next_home
 from ..map.storage import Map
 from ..scale.floor import Floor
@@ -21,7 +21,7 @@ from ..scale.odometry import Scale
 from .alignment import Alignment
 from .frames import Frames
 from .given import GivenPoseMapper
-from .loops.closing import Tie, close_loop, find_revisit, find_tie, merge_maps
+from .loops.closing import LoopConstraint, close_loop, find_constraint, find_revisit, merge_maps
 from .mapper import Mapper
 from .results import NO_PART, Results
 from .tracker import GIVEN, NO_PARALLAX, NOT_IN_MAP, Tracker, snapshot_of
@@ -53,15 +53,15 @@ class IncrementalSfm:
             world.frozen = world.count if config.localize else 0
             self._loops, self._corrections = state["counts"].tolist()
         self._mapper = Mapper(world, self._frames) if poses is None else GivenPoseMapper(world, self._frames, poses)
-        self._level = Level(world, state, is_given=poses is not None)
-        self._floor = Floor(world, self._level, config.camera_height_m, state)
+        self._gravity = GravityAlignment(world, state, is_given=poses is not None)
+        self._floor = Floor(world, self._gravity, config.camera_height_m, state)
         self._scale, self._check = Scale(world, state), PoseCheck(poses) if poses else None
-        self._alignment, self._tracker = Alignment(world, self._level, self._floor, self._scale), Tracker(poses)
+        self._alignment, self._tracker = Alignment(world, self._gravity, self._floor, self._scale), Tracker(poses)
         self._trust = Trust(world, state)
         aids = [self._floor.added_to, self._scale.added_to]
         if check := self._check:
             aids.append(lambda quality, rows: check.added_to(quality))
-        self._results = Results(world, self._frames, self._trust, self._level, aids, poses is not None)
+        self._results = Results(world, self._frames, self._trust, self._gravity, aids, poses is not None)
         if config.localize:
             self._judge_the_rest(keep_all=GIVEN in self._stored_frames)
             self._trust.enforce(self._results.maps())
@@ -94,10 +94,10 @@ class IncrementalSfm:
         culled = self._mapper.cull()
         world, rows = self._world, self._mapper.add(keyframe)
         if (image := self._mapper.image_of(keyframe.id)) is not None:
-            self._level.look_at(keyframe.id, keyframe.image)
+            self._gravity.look_at(keyframe.id, keyframe.image)
         if len(rows) and image is not None and self._given is None:
-            if tie := find_revisit(world, world.count - 1, image):
-                rows = np.union1d(rows, self._join(tie, image))
+            if constraint := find_revisit(world, world.count - 1, image):
+                rows = np.union1d(rows, self._join(constraint, image))
             self._corrections += self._alignment.apply(world.rows_of(world.keyframes["map"][-1]))
         return self._publish(rows, culled)
 
@@ -105,8 +105,8 @@ class IncrementalSfm:
         """A pair that comes so late that its image is gone cannot be verified, and is ignored."""
         if self._given is not None or (image := self._mapper.image_of(pair.second)) is None:
             return None
-        tie = find_tie(self._world, pair, image)
-        return self._publish(self._join(tie, image)) if tie else None
+        constraint = find_constraint(self._world, pair, image)
+        return self._publish(self._join(constraint, image)) if constraint else None
 
     def add_odometry(self, time: float, odom_from_cam: np.ndarray) -> None:
         """The optical frame's pose in metres, in any world frame. It may come before its keyframe or a little after."""
@@ -118,7 +118,7 @@ class IncrementalSfm:
 
     def set_mount(self, base_from_cam: np.ndarray) -> None:
         """How the optical frame sits on a robot that stands level. Without it, up is taken from the scene."""
-        self._level.base_from_cam = base_from_cam
+        self._gravity.base_from_cam = base_from_cam
 
     def finish(self) -> MapUpdate:
         """Adjust each map as a whole and pose every frame against it. Mapping may go on afterwards."""
@@ -140,7 +140,7 @@ class IncrementalSfm:
             else:
                 calibrate(world, rows, 8, move=False)
                 self._trust.judge(rows, keep_all=True)
-                self._level.correction(rows, final=True)
+                self._gravity.correction(rows, final=True)
             settled.update(world.keyframes["camera"][rows].tolist())
             self._corrections += 1
             self._publish(rows[:0])
@@ -175,7 +175,7 @@ class IncrementalSfm:
         """Copies of all that is needed to go on later."""
         self._catch_up()
         counts = np.array([self._loops, self._corrections])
-        parts = self._world.state() | self._level.state() | self._floor.state() | self._trust.state()
+        parts = self._world.state() | self._gravity.state() | self._floor.state() | self._trust.state()
         parts |= self._scale.state() | home_state(self._world.home)
         return parts | self._frames.state() | {"counts": counts}
 
@@ -185,11 +185,13 @@ class IncrementalSfm:
             if not self._trust.is_judged(rows):
                 self._trust.judge(rows, keep_all)
 
-    def _join(self, tie: Tie, image: Packed) -> np.ndarray:
+    def _join(self, constraint: LoopConstraint, image: Packed) -> np.ndarray:
         maps = self._world.keyframes["map"]
         self._trust.forget()
         self._loops, self._corrections = self._loops + 1, self._corrections + 1
-        return (close_loop if maps[tie.held] == maps[tie.moved] else merge_maps)(self._world, tie, image)
+        return (close_loop if maps[constraint.held] == maps[constraint.moved] else merge_maps)(
+            self._world, constraint, image
+        )
 
     def _catch_up(self) -> None:
         while self._tracker.seen:
@@ -215,6 +217,6 @@ class IncrementalSfm:
         covisible = covisible_with(world, world.count - 1) if world.count else np.empty((0, 3), np.int32)
         return MapUpdate(
             dict(world.cameras), posed["id"].copy(), posed["pose"].copy(), posed["map"].copy(), active,
-            sightings_of(world, rows), covisible, np.array(culled, np.int32),
+            observations_of(world, rows), covisible, np.array(culled, np.int32),
             bool(posed["metric"][posed["map"] == active].any()), self._corrections, world.home,
         )  # fmt: skip

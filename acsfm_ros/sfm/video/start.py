@@ -16,12 +16,12 @@ from .tracker import common
 
 LEAST_PARALLAX_DEG = 1.0
 DECISIVE, PATIENT_PARALLAX_DEG = 1.3, 4.0
-"""Rival poses are kept until all but one fit so many times worse, or until the best has this much parallax."""
+"""Hypotheses are kept until all but one fit so many times worse, or until the best has this much parallax."""
 SAME_DIRECTION = 0.97
 """The cosine between two directions of travel."""
 FEWEST_SHARED = 30
 ON_TRIAL = 8
-"""So many first keyframes of a map test its start against every rival."""
+"""So many first keyframes of a map test its start against every hypothesis."""
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,14 @@ class Pair:
     points: np.ndarray
     slots: np.ndarray
     """Of the shared points, in the second keyframe."""
-    rivals: list[Located]
+    hypotheses: list[Located]
     """Each pose that they allow, scaled to keep the points' median distance."""
     turned: np.ndarray | None = None
     """The second one's pose, if they show a turn on the spot."""
 
 
 def poses_from_pair(world: Map, first: int, second: int, settled: bool = False) -> Pair:
-    """A `settled` pose gets no rivals if the tracks give its own direction of travel and no other."""
+    """A `settled` pose gets no hypotheses if the tracks give its own direction of travel and no other."""
     camera, features = world.camera_of(second), world.keyframes["features"][second]
     points, ours, slots = np.intersect1d(world.seen[first], world.seen[second, :features], return_indices=True)
     points, ours, slots = points[points >= 0], ours[points >= 0], slots[points >= 0]
@@ -51,7 +51,7 @@ def poses_from_pair(world: Map, first: int, second: int, settled: bool = False) 
         return Pair(points, slots, [])
     bearings, rays = camera.bearings(before), np.full((len(points), 7), 0.05)
     rays[:, :3], rays[:, 3:RHO] = origin[:3, 3], bearings @ origin[:3, :3].T
-    rivals, directions, slack = [], np.empty((0, 3)), np.full(len(rays), 1e-3)
+    hypotheses, directions, slack = [], np.empty((0, 3)), np.full(len(rays), 1e-3)
     planar = _planar_poses(bearings[fit.inliers], camera.bearings(marks[fit.inliers, :2]))
     incumbent = [invert(world.poses[second]) @ origin] if (world.poses[second] != origin)[:3, 3].any() else []
     for motion in (fit.second_from_first, *fit.alternatives, *incumbent, *planar):
@@ -65,8 +65,8 @@ def poses_from_pair(world: Map, first: int, second: int, settled: bool = False) 
             directions = np.vstack([directions, shift / np.linalg.norm(shift)])
             scale = np.median((unit.rho / world.points["ray"][points, RHO])[unit.inliers])
             pose = pose_from(unit.world_from_cam[:3, :3], origin[:3, 3] + scale * shift)
-            rivals.append(Located(pose, unit.rho / scale, unit.errors_px, unit.threshold_px, unit.log10_nfa))
-    return Pair(points, slots, rivals)
+            hypotheses.append(Located(pose, unit.rho / scale, unit.errors_px, unit.threshold_px, unit.log10_nfa))
+    return Pair(points, slots, hypotheses)
 
 
 def _same_way(one: np.ndarray, other: np.ndarray) -> bool:
@@ -92,18 +92,20 @@ def first_partner(world: Map, rows: np.ndarray) -> int | None:
 
 
 def rate(world: Map, frames: Frames, first: int, pair: Pair) -> np.ndarray:
-    """How badly each of the pair's rivals fits, on a scale of their own."""
-    return np.array([_error(world, frames, first, pair, each) for each in pair.rivals] if pair.rivals[1:] else [1.0])
+    """How badly each of the pair's hypotheses fits, on a scale of their own."""
+    return np.array(
+        [_error(world, frames, first, pair, each) for each in pair.hypotheses] if pair.hypotheses[1:] else [1.0]
+    )
 
 
 def try_to_start(world: Map, frames: Frames, rows: np.ndarray) -> bool:
     """Measure the first depths, between the last of these keyframes and an earlier one. Gives whether they started."""
     if (first := first_partner(world, rows)) is None:
         return False
-    if not (pair := poses_from_pair(world, first, row := rows[-1])).rivals:
+    if not (pair := poses_from_pair(world, first, row := rows[-1])).hypotheses:
         return False
     errors = rate(world, frames, first, pair)
-    chosen, is_alone = pair.rivals[errors.argmin()], np.count_nonzero(errors < DECISIVE * errors.min()) == 1
+    chosen, is_alone = pair.hypotheses[errors.argmin()], np.count_nonzero(errors < DECISIVE * errors.min()) == 1
     if (parallax := parallax_deg(world, first, pair, chosen)) < (
         LEAST_PARALLAX_DEG if is_alone else PATIENT_PARALLAX_DEG
     ):
@@ -114,7 +116,7 @@ def try_to_start(world: Map, frames: Frames, rows: np.ndarray) -> bool:
     for later in rows[rows > first]:
         own = np.flatnonzero(np.isin(world.seen[later], points))
         known = world.seen[later, own]
-        problem = world.points["ray"][known], world.stiffness(known), world.pixels[later, own]
+        problem = world.points["ray"][known], world.information(known), world.pixels[later, own]
         located = chosen if later == row else locate(world.camera_of(later), world.poses[later], *problem)
         if located is not None:
             world.move(np.array([later]), located.world_from_cam @ invert(world.poses[later]))
@@ -138,22 +140,22 @@ def forget_depths(world: Map, rows: np.ndarray) -> None:
     world.points["ray"][points, RHO] = world.points["prior_rho"][points] = 1 / world.keyframes["distance"][rows[-1]]
 
 
-def parallax_deg(world: Map, first: int, pair: Pair, rival: Located) -> float:
-    shift = rival.world_from_cam[:3, 3] - world.poses[first, :3, 3]
+def parallax_deg(world: Map, first: int, pair: Pair, hypothesis: Located) -> float:
+    shift = hypothesis.world_from_cam[:3, 3] - world.poses[first, :3, 3]
     across = np.linalg.norm(np.cross(world.points["ray"][pair.points, 3:RHO], shift), axis=1)
-    return float(np.degrees(np.median((across * rival.rho)[rival.inliers])))
+    return float(np.degrees(np.median((across * hypothesis.rho)[hypothesis.inliers])))
 
 
-def _error(world: Map, frames: Frames, first: int, pair: Pair, rival: Located) -> float:
-    """The mean error under this rival's depths, in the second keyframe and in two third views between the two."""
+def _error(world: Map, frames: Frames, first: int, pair: Pair, hypothesis: Located) -> float:
+    """The mean error under this hypothesis's depths, in the second keyframe and in two third views between the two."""
     ids, order = world.keyframes["id"][first:], np.argsort(pair.slots)
     between = [tracks for keyframe in ids[:-1] for _, tracks in frames.tracks[keyframe]][1:]
-    most_px = 3 * min(each.threshold_px for each in pair.rivals)
-    errors = [rival.errors_px]
+    most_px = 3 * min(each.threshold_px for each in pair.hypotheses)
+    errors = [hypothesis.errors_px]
     for tracks in between[len(between) // 2 :: len(between) // 4 + 1]:
         ours, theirs = common(frames.track_ids[ids[-1]][pair.slots[order]], tracks.ids)
         rays, marks = world.points["ray"][pair.points[order[ours]]], world.pixels[-1, pair.slots[order[ours]]]
-        rays[:, RHO], marks[:, :2] = rival.rho[order[ours]], tracks.pixels[theirs]
+        rays[:, RHO], marks[:, :2] = hypothesis.rho[order[ours]], tracks.pixels[theirs]
         located = refine_pose(world.camera_of(first), world.poses[first], rays, np.full(len(rays), 1e12), marks)
         errors.append(located.errors_px if located else np.full(len(rays), most_px))
     return float(np.minimum(np.concatenate(errors), most_px).mean()) + 1e-9

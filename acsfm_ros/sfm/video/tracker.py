@@ -33,7 +33,7 @@ class Snapshot:
     camera: Camera
     track_ids: np.ndarray
     rays: np.ndarray
-    stiffness: np.ndarray
+    information: np.ndarray
     measured: np.ndarray
     marks: np.ndarray
 
@@ -52,7 +52,7 @@ class Snapshot:
             return None, State.LOST
         marks = self.marks[ours]
         marks[:, :2] = tracks.pixels[theirs]
-        located = locate(self.camera, start, self.rays[ours], self.stiffness[ours], marks)
+        located = locate(self.camera, start, self.rays[ours], self.information[ours], marks)
         if located is None:
             return None, State.LOST
         pose, centre = located.world_from_cam, self.world_from_keyframe[:3, 3]
@@ -82,7 +82,7 @@ def snapshot_of(world: Map, row: int, track_ids: np.ndarray, in_hindsight: bool 
         world.camera_of(row),
         track_ids,
         rays,
-        world.stiffness(points),
+        world.information(points),
         world.is_measured(points),
         world.pixels[row, slots],
     )

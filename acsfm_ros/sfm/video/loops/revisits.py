@@ -14,7 +14,7 @@ from ....geometry.patches import SIDE, Packed, cut, find, normalised, pack, upri
 from ....geometry.poses import invert
 from ....geometry.rays import positions
 from ....jit import F32x2, F64x2, kernel
-from ...map.covisibility import ties_of
+from ...map.covisibility import covisibility_of
 from ...map.storage import Map
 from ..projection import is_anchored, overlapping, predict
 from ..start import FEWEST_SHARED
@@ -45,7 +45,7 @@ def revisit(world: Map, row: int, image: Packed) -> Revisit | None:
         return None
     near = overlapping(world, row)
     near = near[near < row - RECENT]
-    old = near[ties_of(world, row)[near] < FEWEST_SHARED][:OLD_KEYFRAMES] if len(near) else near
+    old = near[covisibility_of(world, row)[near] < FEWEST_SHARED][:OLD_KEYFRAMES] if len(near) else near
     if not len(old):
         return None
     points, camera = np.setdiff1d(world.points_of(old), world.points_of(row), assume_unique=True), world.camera_of(row)

@@ -1,7 +1,7 @@
 """A depth map brought up to date with the sparse map.
 
 Stereo runs on young poses. When bundle adjustment later moves a source, inverse depth w changes to first order by
-a w + b + c x + d y: a for the baseline's length, the rest for its rotation. The keyframe's sightings give the four.
+a w + b + c x + d y: a for the baseline's length, the rest for its rotation. The keyframe's observations give the four.
 """
 
 import numpy as np
