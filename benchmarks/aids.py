@@ -1,86 +1,28 @@
 """How often wrong poses or odometry pass, and sound ones are refused. Each clip is tracked once, and mapped often."""
 
 import re
-from dataclasses import dataclass, field
 from itertools import islice, product, starmap
 
 import numpy as np
 
-from acsfm_ros import Camera, Config, InputError
-from acsfm_ros.geometry.poses import Trajectory, fit_similarity, scale_of, transform
+from acsfm_ros import Camera, Config
+from acsfm_ros.geometry.poses import Trajectory
 from acsfm_ros.ingest import FrameIngest
 from acsfm_ros.io import open_source
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.pairs import PairScheduler
-from acsfm_ros.sfm import IncrementalSfm
-from acsfm_ros.sfm.aids.poses import PoseCheck
-from acsfm_ros.sfm.photos.stage import PhotoSfm
 from acsfm_ros.system import verified_pairs
 from acsfm_ros.twoview import PoseEstimator
+from support.faults import Aid, odometry_aids, pose_aids
+from support.paths import DATA
+from support.photo_sets import load
+from support.replays import Clip, Photos, errors
 
-from .common import DATA, print_table
-from .faults import Aid, odometry_aids, pose_aids
-from .photo_sets import load
+from .common import print_table
 
 CLIPS = [("kitchen", 500, 250), ("lounge", 150, 80), ("street", 0, 135), ("machine_hall", 0, 200)]
 """Each with its first frame and its length."""
 PHOTOS = "fountain"
-
-
-@dataclass(frozen=True)
-class Clip:
-    name: str
-    seen: list
-    """What `frame_ingest` gave for each frame."""
-    config: Config = field(default_factory=Config)
-
-    def check(self, poses):
-        """The refusal, if any, and the seconds of input that it took."""
-        check = PoseCheck(poses)
-        try:
-            for tracks, keyframe in self.seen:
-                now_s = tracks.time
-                if keyframe:
-                    check.add_keyframe(keyframe)
-            check.finish()
-        except InputError as error:
-            return str(error), now_s - self.seen[0][0].time
-        return "", np.nan
-
-    def map(self, odometry):
-        """The model, and the seconds of input before the first pose in metres."""
-        sfm, metric_s = IncrementalSfm(self.config), []
-        sfm.set_odometry(odometry)
-        for tracks, keyframe in self.seen:
-            metric_s += [tracks.time - self.seen[0][0].time] * sfm.track(tracks).metric
-            if keyframe:
-                sfm.add_keyframe(keyframe)
-        sfm.finish()
-        return sfm.model(), min(metric_s, default=np.nan)
-
-
-@dataclass(frozen=True)
-class Photos:
-    name: str
-    keyframes: list
-    pairs: list
-
-    def check(self, poses):
-        try:
-            self.map(Trajectory(), poses)
-        except InputError as error:
-            return str(error), np.nan
-        return "", np.nan
-
-    def map(self, odometry, poses=None):
-        sfm = PhotoSfm(Config(), poses)
-        sfm.set_odometry(odometry)
-        for keyframe in self.keyframes:
-            sfm.add_keyframe(keyframe)
-        for pair in self.pairs:
-            sfm.add_pair(pair)
-        sfm.finish()
-        return sfm.model(), np.nan
 
 
 def truth_of(name):
@@ -104,15 +46,6 @@ def real_photos(name):
         stage.add_keyframe(keyframe)
     photos = Photos(name, keyframes, list(verified_pairs(*stages)))
     return photos, (truth, truth_of("castle").world_from_cam, len(truth) // 2, True)
-
-
-def errors(model, truth):
-    """ATE after a similarity, and the error of the scale in percent."""
-    ours = model.trajectory.world_from_cam[:, :3, 3]
-    theirs = truth.sample(model.trajectory.times, slack_s=0.1)[:, :3, 3]
-    similarity = fit_similarity(ours, theirs)
-    ate = np.sqrt(((transform(similarity, ours) - theirs) ** 2).sum(axis=1).mean())
-    return ate, 100 * abs(scale_of(similarity) - 1)
 
 
 def counts(clip, aids, refusals):

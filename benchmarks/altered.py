@@ -12,8 +12,9 @@ from acsfm_ros import Camera
 from acsfm_ros.io import open_source
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.records import Frame
+from support.paths import DATA
 
-from .common import DATA, RUNS
+from .common import RUNS
 
 CLIPS = ("kitchen", "lounge", "rotation", "street", "tsukuba", "machine_hall", "avenue", "living_room", "street_imu")
 PLACE_OF = {"street_imu": "street"}

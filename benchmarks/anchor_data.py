@@ -6,8 +6,7 @@ from acsfm_ros.dense.anchors.training import train
 from acsfm_ros.io.formats.anchor_files import BUILT_IN, write
 from acsfm_ros.io.sources.rgbd import read_rgbd
 from acsfm_ros.synthetic.stills import STILL_CAMERA, render_stills
-
-from .common import DATA
+from support.paths import DATA
 
 FIRST_SEED = 1000  # the demo and the tests use rooms of lower seeds
 STILLS = 180

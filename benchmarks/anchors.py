@@ -29,9 +29,10 @@ from acsfm_ros.io.sources.rgbd import read_rgbd
 from acsfm_ros.io.tum import read_tum, write_tum
 from acsfm_ros.records import Origin
 from acsfm_ros.synthetic.stills import STILL_CAMERA
+from support.paths import DATA
 
 from .anchor_data import real_rooms
-from .common import DATA, RUNS, print_table, score
+from .common import RUNS, print_table, score
 
 FIGURES = ["f_score", "precision", "completeness", "accuracy_m", "thickness_m"]
 

@@ -1,12 +1,12 @@
-"""Where the data and the judge are, and how figures are printed."""
+"""How the command, the peers and the judge are run, and how figures are printed."""
 
 import json
 import subprocess
 import sys
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-DATA = ROOT.parent / "shared" / "data"
+from support.paths import DATA, ROOT
+
 TOOLS = ROOT.parent / "shared" / "tools"
 RUNS = ROOT / "runs"
 # A child's peak memory starts at its parent's size, so a small process stands between.

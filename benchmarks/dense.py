@@ -14,8 +14,9 @@ from acsfm_ros.config import Config
 from acsfm_ros.dense import DenseMapper
 from acsfm_ros.dense.fusion.surface import empty_model
 from acsfm_ros.io import open_source
+from support.paths import DATA
 
-from .common import DATA, RUNS, peer, print_table, reconstruct, score
+from .common import RUNS, peer, print_table, reconstruct, score
 
 CASES = [
     ("kitchen", "own", True, "F >= 0.72, accuracy <= 1.5 cm"),

@@ -3,8 +3,6 @@
 Instructions are counted in x86 assembly. Operations per match are counted in the source, a multiply-add as two.
 """
 
-import sys
-
 import numba
 import numpy as np
 
@@ -14,12 +12,10 @@ from acsfm_ros.acransac.run import Matches
 from acsfm_ros.geometry.solvers import absolute, essential, projective
 from acsfm_ros.geometry.solvers.memory import past, start_of
 from acsfm_ros.geometry.solvers.vectors import MODEL_SIZE
+from support.match_scenes import PINHOLE, make_scene
 
-from .common import ROOT, print_table
+from .common import print_table
 from .machine import best_ns, peak_gflops, vector_share
-
-sys.path.insert(0, str(ROOT / "test"))
-from match_scenes import PINHOLE, make_scene
 
 COUNT, REPEATS = 1024, 2000
 residuals = models.residuals

@@ -17,11 +17,10 @@ import poselib
 import acsfm_ros
 from acsfm_ros import Camera
 from acsfm_ros.geometry.poses import pose_from, transform
+from support.match_scenes import PINHOLE, make_scene, pose_error_deg, unrelated
+from support.paths import DATA, ROOT
 
-from .common import DATA, ROOT, RUNS, TOOLS, print_table
-
-sys.path.insert(0, str(ROOT / "test"))
-from match_scenes import PINHOLE, make_scene, pose_error_deg, unrelated
+from .common import RUNS, TOOLS, print_table
 
 CONFIDENCE, ITERATIONS = 0.999, 10_000
 LENS = {"model": "PINHOLE", "width": 640, "height": 480, "params": [PINHOLE.fx, PINHOLE.fy, PINHOLE.cx, PINHOLE.cy]}

@@ -14,8 +14,9 @@ from acsfm_ros.geometry.poses import Trajectory, fit_similarity, pose_from, scal
 from acsfm_ros.io import open_source
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.records import Frame
+from support.paths import DATA
 
-from .common import DATA, print_table
+from .common import print_table
 
 TRUE_UP = {"fountain": (0, 0, -1), "herzjesu": (0, 0, -1), "tsukuba": (0, -1, 0)}
 """In the frame of the truth. Otherwise it is the normal of the floor in the sensor's depth, or else z."""

@@ -20,9 +20,10 @@ from acsfm_ros.io import open_source
 from acsfm_ros.io.map_file import MapFile
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.records import Frame
+from support.containers import BagWriter, write_video
+from support.paths import DATA, ROOT
 
-from .common import DATA, ROOT, print_table, reconstruct
-from .containers import BagWriter, write_video
+from .common import print_table, reconstruct
 
 KITCHEN = DATA / "kitchen"
 CLIP_FRAMES, REPEATS, KILLS = 300, 5, 20

@@ -15,12 +15,13 @@ from acsfm_ros import Camera
 from acsfm_ros.geometry.poses import Trajectory
 from acsfm_ros.io import open_source
 from acsfm_ros.io.sources.transforms import stamp_of
+from support import two_hosts
+from support.paths import DATA
+from support.robot_run import RobotRun
+from support.ros_harness import FIVE, Clip, Player, Probe
 
-from . import two_hosts
-from .common import DATA, RUNS, print_table, reconstruct, score
+from .common import RUNS, print_table, reconstruct, score
 from .long_runs import INPUTS, unseen
-from .robot_run import RobotRun
-from .ros_harness import FIVE, Clip, Player, Probe
 
 SEQUENCE, RATE_HZ = "kitchen", 30
 VIDEO, CALIBRATION = DATA / SEQUENCE / "video.mp4", DATA / SEQUENCE / "camera.yaml"

@@ -21,9 +21,10 @@ from acsfm_ros.io.formats.calibration import write_calibration
 from acsfm_ros.io.sources.arrays import ArraySource
 from acsfm_ros.io.tum import read_tum, write_tum
 from acsfm_ros.synthetic import CAMERA, render_building_walk, render_walk
+from support.containers import write_video
+from support.paths import DATA, ROOT
 
-from .common import DATA, ROOT, RUNS, peer, print_table, reconstruct, score
-from .containers import write_video
+from .common import RUNS, peer, print_table, reconstruct, score
 
 FRAMES = 10_000
 RENDERED = {

@@ -24,9 +24,10 @@ from acsfm_ros.sfm.photos import map as photo_map
 from acsfm_ros.synthetic import render_building_walk
 from acsfm_ros.system import verified_pairs
 from acsfm_ros.twoview import PoseEstimator
+from support.paths import DATA
+from support.photo_sets import PHOTO_SETS, build, error_mm, load
 
-from .common import DATA, RUNS, peer, print_table, reconstruct, score
-from .photo_sets import PHOTO_SETS, build, error_mm, load
+from .common import RUNS, peer, print_table, reconstruct, score
 
 TARGET_MM = {"fountain": 2.8, "herzjesu": 3.7, "castle": 65.0}
 FRAMES_APART = 10

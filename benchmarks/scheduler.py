@@ -26,9 +26,10 @@ from acsfm_ros.records import PairRequest
 from acsfm_ros.sfm import IncrementalSfm
 from acsfm_ros.system import verified_pairs
 from acsfm_ros.twoview import PoseEstimator, estimator
+from support.paths import DATA
+from support.photo_sets import PHOTO_SETS, build, error_mm, load
 
-from .common import DATA, print_table
-from .photo_sets import PHOTO_SETS, build, error_mm, load
+from .common import print_table
 
 VARIANTS = {
     "baseline": (None, None, ""),

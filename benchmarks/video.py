@@ -12,8 +12,9 @@ from acsfm_ros.geometry.poses import Trajectory, pose_from
 from acsfm_ros.io import open_source
 from acsfm_ros.io.tum import read_tum, write_tum
 from acsfm_ros.records import Frame
+from support.paths import DATA
 
-from .common import DATA, RUNS, peer, print_table, reconstruct, score
+from .common import RUNS, peer, print_table, reconstruct, score
 
 TARGETS = {
     "kitchen": "≥ 99%, ≤ 6.7 mm",

@@ -1,10 +1,9 @@
 import importlib.util
 import os
-from pathlib import Path
 
 import pytest
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+from support.paths import DATA
 
 
 def require(condition, missing):
@@ -24,7 +23,7 @@ def data():
 def ros():
     """The harness for real nodes. `make test` installs ROS and keeps DDS on loopback."""
     require(importlib.util.find_spec("rclpy"), "no ROS 2: use `make test`")
-    from benchmarks import ros_harness
+    from support import ros_harness
 
     require(ros_harness.is_confined(), "as root, ROS tests need a network namespace: use `make test`")
     return ros_harness

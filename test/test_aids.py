@@ -22,9 +22,9 @@ from acsfm_ros.sfm.aids.odometry import Odometry
 from acsfm_ros.sfm.aids.units import unit_fault
 from acsfm_ros.synthetic import corridor, render_walk, walk_through
 from acsfm_ros.synthetic.walks import building_walk
-from benchmarks.aids import Clip, Photos, errors
-from benchmarks.containers import write_video
-from benchmarks.faults import OPENGL, motion, odometry_aids, placed, pose_aids
+from support.containers import write_video
+from support.faults import OPENGL, motion, odometry_aids, placed, pose_aids
+from support.replays import Clip, Photos, errors
 
 SPARSE = replace(CONFIG, dense=False)
 WALK = render_walk(180, camera=SMALL)

@@ -23,7 +23,7 @@ from acsfm_ros.io.tum import read_tum, write_tum
 from acsfm_ros.records import Frame
 from acsfm_ros.synthetic import CAMERA, render_walk
 from acsfm_ros.workers import read_ahead
-from benchmarks.containers import BagWriter, write_video
+from support.containers import BagWriter, write_video
 
 ROOT = Path(__file__).parents[1]
 SMALL = CAMERA.resized(320, 240)

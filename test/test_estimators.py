@@ -5,7 +5,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from match_scenes import PINHOLE, in_disc, make_scene, pose_error_deg, unrelated
 
 from acsfm_ros import (
     Camera,
@@ -18,6 +17,7 @@ from acsfm_ros import (
 from acsfm_ros.acransac import EssentialRun, Outcome
 from acsfm_ros.acransac.nfa import fixed_threshold
 from acsfm_ros.geometry.poses import invert, pose_from, transform
+from support.match_scenes import PINHOLE, in_disc, make_scene, pose_error_deg, unrelated
 
 CAMERAS = [
     PINHOLE,

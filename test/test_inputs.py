@@ -13,7 +13,7 @@ from acsfm_ros.geometry.poses import BODY_FROM_OPTICAL, pose_from
 from acsfm_ros.io import open_source
 from acsfm_ros.io.sources.folder import file_times
 from acsfm_ros.io.sources.images import ImageDecoder
-from benchmarks.containers import BagWriter, write_video
+from support.containers import BagWriter, write_video
 
 CAMERA = Camera(128, 96, 110, 112, 62, 50, "plumb_bob", (-0.1, 0.02))
 COARSE = np.random.default_rng(0).integers(30, 225, (6, 8, 3), np.uint8)

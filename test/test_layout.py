@@ -37,3 +37,12 @@ def test_layers():
             if top == "acsfm_ros" and part in FORBIDDEN.get(name.parts[0], ()):
                 wrong.add((str(name), part))
     assert wrong == ALLOWED
+
+
+def test_tests_and_benchmarks_share_only_their_support():
+    folders = {name: PACKAGE.parent / name for name in ("acsfm_ros", "benchmarks", "support", "test")}
+    tests = {file.stem for file in folders["test"].glob("*.py")}
+    barred = {"test": {"benchmarks"}, "benchmarks": tests, "support": tests | {"benchmarks"}}
+    for name, folder in folders.items():
+        used = {path[0] for file in folder.rglob("*.py") for path in imports(file)}
+        assert not used & barred.get(name, tests | {"benchmarks", "support"})

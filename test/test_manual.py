@@ -21,7 +21,7 @@ from acsfm_ros.ros.main import NODES
 from acsfm_ros.ros.settings import Parameters
 from acsfm_ros.synthetic import CAMERA, render_walk
 from acsfm_ros.synthetic.stills import render_stills
-from benchmarks.containers import write_video
+from support.containers import write_video
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

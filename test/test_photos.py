@@ -19,7 +19,7 @@ from acsfm_ros.sfm.photos.stage import PhotoSfm
 from acsfm_ros.synthetic import CAMERA, render_walk
 from acsfm_ros.system import verified_pairs
 from acsfm_ros.twoview import PoseEstimator
-from benchmarks.photo_sets import build, error_mm, load
+from support.photo_sets import build, error_mm, load
 
 FRAMES = [24, 0, 48, 12, 72, 36, 84, 60]
 

@@ -19,7 +19,7 @@ WARN, ERROR = 1, 2
 
 @pytest.fixture(scope="module")
 def robot(ros):
-    from benchmarks.robot_run import RobotRun
+    from support.robot_run import RobotRun
 
     return RobotRun()  # at 480x360, a blank wall near a sofa has too few pixels for the grid's target
 
@@ -201,7 +201,7 @@ def test_poses_go_on_when_the_disk_is_full_and_the_map_is_saved_when_there_is_ro
 
 
 def test_workers_on_another_host_may_be_cut_off_or_killed(root, ros, tmp_path):
-    from benchmarks import two_hosts
+    from support import two_hosts
 
     figures = two_hosts.run(tmp_path)
     assert figures["posed_while_cut"] == figures["posed_while_dead"] == 1

@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 import pytest
-from match_scenes import PINHOLE, make_scene
 from numba import njit
 
 from acsfm_ros.geometry.poses import transform
@@ -14,6 +13,7 @@ from acsfm_ros.geometry.solvers.essential import solve_essential
 from acsfm_ros.geometry.solvers.memory import start_of
 from acsfm_ros.geometry.solvers.projective import solve_fundamental, solve_homography
 from acsfm_ros.geometry.solvers.vectors import FOCAL, MODEL_SIZE
+from support.match_scenes import PINHOLE, make_scene
 
 TRIALS = 300
 

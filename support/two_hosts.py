@@ -10,7 +10,7 @@ from pathlib import Path
 from acsfm_ros.geometry.poses import Trajectory
 from acsfm_ros.synthetic import CAMERA, render_walk
 
-from .common import ROOT
+from .paths import ROOT
 from .ros_harness import Clip, Player, Probe
 
 NEW_HOST = ["unshare", "-nm", "sh", "-c", 'ip link set lo up && mount -t tmpfs tmpfs /dev/shm && exec "$@"', "sh"]
@@ -21,7 +21,7 @@ FRAMES, STRIDE = 50, 3
 
 def run(folder):
     """The figures of the scenario."""
-    code = "import sys; from benchmarks.two_hosts import on_first_host; on_first_host(sys.argv[1])"
+    code = "import sys; from support.two_hosts import on_first_host; on_first_host(sys.argv[1])"
     command = [*NEW_HOST, "timeout", "-s", "KILL", str(LIMIT_S), sys.executable, "-c", code, folder]
     return json.loads(subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout)
 

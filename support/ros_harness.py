@@ -33,7 +33,7 @@ from acsfm_ros.ros.node import LATCHED
 from acsfm_ros.ros.publish import messages
 from acsfm_ros.ros.transport import protocol, wire
 
-from .common import ROOT
+from .paths import ROOT
 
 FIVE = tuple(NODES)
 OUTPUTS = {

@@ -13,7 +13,7 @@ from acsfm_ros.io.tum import read_tum
 from acsfm_ros.records import Keyframe
 from acsfm_ros.sfm.photos.stage import PhotoSfm
 
-from .common import DATA
+from .paths import DATA
 
 PHOTO_SETS = ("fountain", "herzjesu", "castle")
 

@@ -1,0 +1,1 @@
+"""Inputs and harnesses that the tests and the benchmarks share. It is not installed."""
