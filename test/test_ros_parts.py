@@ -55,7 +55,7 @@ def assert_same(ours, theirs):
 
 def test_only_the_ros_package_imports_ros():
     package = Path(acsfm_ros.__file__).parent
-    for file in set(package.rglob("*.py")) - set((package / "ros").glob("*.py")):
+    for file in set(package.rglob("*.py")) - set((package / "ros").rglob("*.py")):
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 for name in [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]:

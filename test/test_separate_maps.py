@@ -15,7 +15,7 @@ from acsfm_ros.io.export.output import Output
 from acsfm_ros.io.map_file import MapFile
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.records import Frame
-from acsfm_ros.sfm.video import trust
+from acsfm_ros.sfm.video import evidence
 from acsfm_ros.synthetic import CAMERA, render_walk, walk_through
 
 SMALL = CAMERA.resized(320, 240)
@@ -124,7 +124,7 @@ def test_a_recording_that_maps_nothing_leaves_the_map_as_it_was(stored, tmp_path
 
 def test_a_recording_that_is_posed_but_withheld_leaves_the_map_as_it_was(stored, west, tmp_path, monkeypatch):
     path, posed = Path(shutil.copy(stored, tmp_path)), []
-    monkeypatch.setattr(trust, "MOST_ORIENTATION_DEG", 0)
+    monkeypatch.setattr(evidence, "MOST_ORIENTATION_DEG", 0)
     with pytest.raises(NoReconstruction, match="is unchanged"), Reconstructor(SMALL, SPARSE, map_path=path) as second:
         posed += [second.add_frame(image, index / 30) for index, image in enumerate(west)]
         second.finish()
