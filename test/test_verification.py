@@ -78,6 +78,16 @@ def test_no_track_crosses_a_cut_between_two_places(data, kitchen):
         assert len(first.ids) > 100 and not np.isin(second.ids, first.ids).any()
 
 
+def test_a_cut_within_one_place_is_crossed_rightly_or_not_at_all(data):
+    """A fifth of the corners can be followed across it, on shelves of like books."""
+    images, order = images_of(data, "tsukuba", 0, 102), [*range(101, 62, -1), *range(30, 4, -1)]
+    model = run(frames_of([images[i] for i in order], Camera.from_file(data / "tsukuba/camera.yaml")), Config()).model
+    truth = read_tum(data / "tsukuba" / "groundtruth.tum").world_from_cam[order]
+    for each in model, *model.others:
+        ours, true = each.trajectory.world_from_cam, truth[np.rint(30 * each.trajectory.times).astype(int)]
+        assert np.degrees(angle_of(invert(invert(ours[0]) @ ours[-1]) @ invert(true[0]) @ true[-1])) < 2
+
+
 def test_a_mirrored_room_is_not_found_in_the_map_and_the_room_itself_is(kitchen):
     (images, camera), config = kitchen, Config(localize=True)
     stored = run(frames_of(images, camera), Config())

@@ -17,11 +17,11 @@ INFLATION, GROWTH, MOST_VIEWS = 0.6, 0.75, 100
 """Errors that views share do not average out. The factor is INFLATION * views^GROWTH, up to so many views."""
 MOST_IN_VIEW = 300
 """Nor do more observations than this make a view any surer."""
-USUAL_NOISE_PX, MOST_EXCESS = 0.4, 4.0
-"""Noise above what alignment gives on a sharp image is mostly bias. It counts with its square, up to this factor."""
-CLEAR_PARALLAX = 200.0
+USUAL_NOISE_PX = 0.4
+"""Noise above what alignment gives on a sharp image is mostly bias. It counts with its square."""
+CLEAR_PARALLAX, MOST_EXCESS = 200.0, 4.0
 """In units of the noise. Where even the tenth of observations with most parallax has less, depths are partly fitted to
-the noise, which the covariance takes for relief. Positions are less sure in proportion, up to the same factor."""
+the noise, which the covariance takes for relief. Positions are less sure in proportion, up to this factor."""
 RAYLEIGH_MEDIAN = 1.177
 
 
@@ -78,7 +78,7 @@ class Draws:
         parallax_px = np.quantile(self._parallax_px[own], 0.9) if own.any() else 0.0
         noise_px = median_px / RAYLEIGH_MEDIAN / self._shrink
         gain = noise_px * inflation(len(views))
-        gain *= min(max((noise_px / USUAL_NOISE_PX) ** 2, 1), MOST_EXCESS)
+        gain *= max((noise_px / USUAL_NOISE_PX) ** 2, 1)
         gain *= max(own.sum() / len(views) / MOST_IN_VIEW, 1) ** 0.5
         turns, shifts = gain * self._draws[:, :, views]
         shifts *= np.clip(CLEAR_PARALLAX * noise_px / (parallax_px + 1e-9), 1, MOST_EXCESS)

@@ -14,6 +14,7 @@ from ..map.adjustment import PATIENCE, calibrate, measure_distance, refine
 from ..map.storage import Map
 from .frames import Frames
 from .locate import FEWEST_INLIERS, Located, best_of, is_doubtful, locate, refine_pose
+from .loops.recognition import looks_the_same
 from .moving import contest, on_mover, remove_points
 from .projection import is_anchored, search_by_projection
 from .rebuild import try_rebuilt
@@ -36,6 +37,8 @@ CALIBRATING = 120
 REMEMBERED = 24
 """So many of the newest keyframes' images are kept: to verify pairs that are answered late, and to build a map of no
 more keyframes again if part of it turns out to have moved."""
+LEAP_RAD, LEAP_SHARE = 0.5, 0.25
+"""A turn, plus a shift as a share of the scene's distance; and a share of the last keyframe's corners."""
 REDUNDANT_SHIFT, REDUNDANT_ANGLE_RAD = 0.02, 0.1
 """A keyframe this near to an older one, as a share of the scene's distance and in angle, adds nothing."""
 
@@ -106,7 +109,7 @@ class Mapper:
         is_ignored = np.broadcast_to(ignored, len(keyframe.pixels))[slots]
         world.observe(row, slots, np.where(is_ignored, -1, world.seen[row - 1, theirs]))
         tried = int(np.count_nonzero(world.seen[row] >= 0))
-        self._place(row)
+        self._place(row, image)
         if world.keyframes["map"][row] != keyframe.id:
             contest(world, row, slots, tried)
         self._give_birth(row, keyframe, image, ignored)
@@ -120,7 +123,7 @@ class Mapper:
             self.world.nominal.add(key)
         self._calibrated_at = 0
 
-    def _place(self, row: int) -> None:
+    def _place(self, row: int, image: Packed) -> None:
         """Pose the keyframe by the tracks that it shares with the last one. If they give no pose, a new map begins."""
         world = self.world
         slots = np.flatnonzero(world.seen[row] >= 0)
@@ -135,6 +138,9 @@ class Mapper:
             located = best_of([each for each in poses if each and _keeps_scale(each, problem[0])]) or best_of(poses)
             if pair.turned is not None and not has_depths:  # a shift would only fit the noise, by bending the depths
                 located = refine_pose(camera, pair.turned, *problem, iterations=0) or located
+        if located and has_depths and _is_leap(world, row, located):
+            is_known = looks_the_same(world, row - 1, row, located.world_from_cam, image, points)
+            located = located if is_known else None
         if located is None:
             world.observe(row, slots, -1)
             self._begin(row, BODY_FROM_OPTICAL)
@@ -233,6 +239,13 @@ class Mapper:
         self.frames.hand_over(world, row, heir)
         world.remove_keyframe(row)
         return [keyframe]
+
+
+def _is_leap(world: Map, row: int, located: Located) -> bool:
+    """A long step on few tracks, as at a cut within one place, must be recognised as a loop must."""
+    step, last = invert(world.poses[row - 1]) @ located.world_from_cam, world.keyframes[row - 1]
+    length = angle_of(step) + np.linalg.norm(step[:3, 3]) / last["distance"]
+    return bool(length > LEAP_RAD and located.inliers.sum() < LEAP_SHARE * last["features"])
 
 
 def _keeps_scale(located: Located, rays: np.ndarray) -> bool:
