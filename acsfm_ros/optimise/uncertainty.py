@@ -40,8 +40,9 @@ class Draws:
     """`adjusted` was made with DRAWS draws. Observation i is of the pose views[i] and the ray points[i]."""
 
     def __init__(self, adjusted: Adjusted, views: np.ndarray, points: np.ndarray) -> None:
-        self._poses, self._errors_px, self._views = adjusted.world_from_cam, adjusted.errors_px, views
-        self._parallax_px = adjusted.parallax_px[points]
+        self._poses, order = adjusted.world_from_cam, np.argsort(views, kind="stable")
+        self._views, self._errors_px = views[order], adjusted.errors_px[order]
+        self._parallax_px = adjusted.parallax_px[points[order]]
         poses, lenses = np.split(adjusted.draws, [len(self._poses)], axis=1)
         self._draws = np.einsum("kij,dksj->sdki", self._poses[:, :3, :3], poses.reshape(DRAWS, -1, 2, 3))
         self._bends = np.zeros_like(self._draws)
@@ -57,7 +58,7 @@ class Draws:
         self._bends[1][:, views] += signs * (np.cross(turn, centres - centres[0]) + growth * (centres - centres[0]))
 
     def of(self, views: np.ndarray) -> Uncertainty:
-        """Of these poses, taken as a map of their own."""
+        """Of this run of the poses, taken as a map of their own."""
         median_px, gain, turns, shifts = self._errors(views)
         orientation = np.sqrt(np.median(np.square(turns - turns.mean(axis=1, keepdims=True)).sum(axis=2).mean(axis=0)))
         position = min(_beyond_similarity(self._poses[views, :3, 3], shifts), 1.0)
@@ -73,13 +74,13 @@ class Draws:
 
     def _errors(self, views: np.ndarray) -> tuple[float, float, np.ndarray, np.ndarray]:
         """The median error of their observations, what that makes of a draw, and draws of their turns and shifts."""
-        own = np.isin(self._views, views)
-        median_px = float(np.median(self._errors_px[own])) if own.any() else BEHIND_PX
-        parallax_px = np.quantile(self._parallax_px[own], 0.9) if own.any() else 0.0
+        start, end = np.searchsorted(self._views, [views[0], views[-1] + 1])
+        median_px = float(np.median(self._errors_px[start:end])) if end > start else BEHIND_PX
+        parallax_px = np.quantile(self._parallax_px[start:end], 0.9) if end > start else 0.0
         noise_px = median_px / RAYLEIGH_MEDIAN / self._shrink
         gain = noise_px * inflation(len(views))
         gain *= max((noise_px / USUAL_NOISE_PX) ** 2, 1)
-        gain *= max(own.sum() / len(views) / MOST_IN_VIEW, 1) ** 0.5
+        gain *= max((end - start) / len(views) / MOST_IN_VIEW, 1) ** 0.5
         turns, shifts = gain * self._draws[:, :, views]
         shifts *= np.clip(CLEAR_PARALLAX * noise_px / (parallax_px + 1e-9), 1, MOST_EXCESS)
         return median_px, gain, turns + self._bends[0][:, views], shifts + self._bends[1][:, views]

@@ -161,6 +161,10 @@ class Map:
         self.observe(row, np.arange(self.seen.shape[1]), -1)
         if (key := int(self.keyframes["id"][row])) in self.contested:
             self.contested = self.contested - {key} | set(self.keyframes["id"][row + 1 : row + 2].tolist())
+        if row + 1 < self.count and (own := self.doubts["keyframe"] == key).any():
+            self.doubts["keyframe"][own] = self.keyframes["id"][row + 1]
+            this_from_next = self.poses[row, :3, :3].T @ self.poses[row + 1, :3, :3]
+            self.doubts["turn"][own] = self.doubts["turn"][own] @ this_from_next
         self.keyframes["turned"][row + 1 : row + 2] &= self.keyframes["turned"][row]
         for table in (self.keyframes, self.seen, self.pixels):
             table[row:-1] = table[row + 1 :]

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...geometry.coverage import ISLAND_SHARE, coverage
 from ...geometry.poses import angle_of, invert
-from ...optimise.uncertainty import DRAWS, MOST_VIEWS, Draws
+from ...optimise.uncertainty import DRAWS, MOST_VIEWS, Draws, inflation
 from ..map.adjustment import Problem
 from ..map.storage import MEASURED_PX, Map, Observations
 from .locate import FEWEST_INLIERS
@@ -58,9 +58,8 @@ def passes(world: Map, rows: np.ndarray, draws: Draws, margin: float) -> bool:
     uncertainty, steps = draws.of(rows), invert(world.poses[rows[:-1]]) @ world.poses[rows[1:]]
     shifts = np.linalg.norm(steps[:, :3, 3], axis=1) / world.keyframes["distance"][rows[1:]]
     sides = _sides_of_turns(world, rows, (shifts < ON_SPOT) | world.keyframes["turned"][rows[1:]])
-    position = max(
-        (draws.of(side).position for side in sides if 2 < len(side) < len(rows)), default=uncertainty.position
-    )
+    formal = [draws.of(side).position / inflation(len(side)) for side in sides if 2 < len(side) < len(rows)]
+    position = max(formal) * inflation(len(rows)) if formal else uncertainty.position
     is_sweep = angle_of(steps).sum() > max(SWEEP_RAD, SWEEP_RATIO * shifts.sum())
     lone = np.count_nonzero(world.views[world.points_of(rows)] == 1)
     if lone > FLEETING_SHARE * world.keyframes["features"][rows].sum():

@@ -23,7 +23,7 @@ class GivenPoseMapper(Mapper):
     def add(self, keyframe: Keyframe) -> np.ndarray:
         return np.empty(0, int) if self._poses.at(keyframe.time) is None else super().add(keyframe)
 
-    def _place(self, row: int) -> None:
+    def _place(self, row: int, image: Packed) -> None:
         world, entry = self.world, self.world.keyframes[row]
         entry["pose"], entry["map"], entry["started"], entry["metric"] = self._poses.at(entry["time"]), 0, True, True
         entry["unit"], entry["distance"] = 1, entry["distance"] or FIRST_DISTANCE_M

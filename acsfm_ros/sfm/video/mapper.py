@@ -84,6 +84,9 @@ class Mapper:
         world.keyframes["started"][-1], world.keyframes["threshold_px"][-1] = False, 0
         forget_depths(world, rows[:1])
         world.contested.discard(world.keyframes["id"][-1])
+        world.doubts = world.doubts[world.doubts["keyframe"] < world.keyframes["id"][-1]]
+        if rows[0] == 0:  # no other map vouches for the lens
+            world.cameras[recent[0].camera_id], self._calibrated_at = recent[0].camera, 0
         distance = world.keyframes["distance"][-1]
         for row in rows[1:]:
             self._grow(recent[row], features[row])
@@ -185,7 +188,9 @@ class Mapper:
         age = world.keyframes["id"][row] - world.keyframes["map"][row]
         is_own = rows[0] >= world.frozen
         search_by_projection(world, row, image)
-        is_bare = world.keyframes["features"][rows[-RETRIED // 2 :]].min() < BARE * world.keyframes["features"].max()
+        own = rows[world.keyframes["camera"][rows] == world.keyframes["camera"][row]]
+        features = world.keyframes["features"][own]
+        is_bare = features[-RETRIED // 2 :].min() < BARE * features.max()
         is_retried = len(rows) <= ON_TRIAL or ((is_bare or age % RETRIED_EVERY == 0) and not is_anchored(world, row))
         if is_own and is_retried and try_rebuilt(world, self.frames, rows[-RETRIED:], settled=not is_bare):
             return rows[-RETRIED:]
@@ -194,7 +199,6 @@ class Mapper:
         if is_own and age in REVERSED_AT and try_reversed(world, rows):
             settle(world, self.frames, rows)
             return rows
-        own = rows[world.keyframes["camera"][rows] == world.keyframes["camera"][row]]
         if world.contested:  # what follows a mover would bend the lens
             own = own[world.contested_among(own).max(initial=0) :]
         if self._is_calibration_due(row, len(own)):

@@ -69,7 +69,8 @@ class Results:
         ids, lost = self.world.keyframes["id"], NOT_GIVEN if self.is_given else ADVICE[State.LOST]
         causes = dict.fromkeys(ids.tolist(), NOT_IN_MAP if self.world.frozen else NO_DEPTH)
         for rows in filter(self.trust.is_judged, self.maps()):
-            causes |= dict.fromkeys(ids[rows].tolist(), self.trust.cause(rows))
+            if sum(len(part.rows) for part in self.trust.parts_of(rows)) < len(rows):
+                causes |= dict.fromkeys(ids[rows].tolist(), self.trust.cause(rows))
         for part in (*parts, own):
             causes |= dict.fromkeys(ids[part.rows].tolist(), "" if part is own else ELSEWHERE)
         causes |= {GIVEN: "", UNPOSED: lost}

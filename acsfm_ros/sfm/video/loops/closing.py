@@ -58,7 +58,8 @@ def find_revisit(world: Map, row: int, image: Packed) -> LoopConstraint | None:
     if (seen := revisit(world, row, image)) is None:
         return None
     theirs = seen.points
-    held = int(np.bincount(world.observations(theirs).rows).argmax())
+    observers, maps = world.observations(theirs).rows, world.keyframes["map"]
+    held = int(np.bincount(observers[maps[observers] == maps[row]]).argmax())  # a withheld keyframe is in no map
     return _constraint(world, held, row, seen.world_from_cam, theirs, seen.slots, mark(image, seen.pixels), image)
 
 
