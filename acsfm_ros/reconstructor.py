@@ -134,11 +134,12 @@ class Reconstructor:
         source.megapixels = max(PHOTO_MEGAPIXELS, work) if pipeline.photos else work / 4  # ingest halves to below work
         decoded = self._read(source)
         poses = pipeline.run(decoded, source.live)
-        with self._ending_on_wrong_poses(), serial_libraries(), closing(decoded), closing(poses):
-            for pose in poses:
-                self._note(pose)
-                progress()
-        return self.finish()
+        with serial_libraries():
+            with self._ending_on_wrong_poses(), closing(decoded), closing(poses):
+                for pose in poses:
+                    self._note(pose)
+                    progress()
+            return self.finish()
 
     def stop(self) -> None:
         """Have `run` read no more frames, and finish with what it has. Any thread or signal handler may call this."""

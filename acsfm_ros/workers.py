@@ -10,12 +10,14 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import cv2
 from threadpoolctl import ThreadpoolController
 
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
+PF_FORKNOEXEC = 0x40  # from linux/sched.h
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -132,10 +134,16 @@ def serial_libraries() -> Iterator[None]:
     """While our own threads fill the cores, those of OpenCV and BLAS would only spin."""
     with ExitStack() as stack:
         if (before := cv2.getNumThreads()) > 1:
-            cv2.setNumThreads(0)  # 1 would join its pool's threads, which in a forked child do not exist
+            # 1 joins its pool's threads, which a fork leaves behind. 0 divides by zero in a thread that is inside it.
+            cv2.setNumThreads(0 if _is_forked() else 1)
             stack.callback(cv2.setNumThreads, before)
         stack.enter_context(SERIAL_BLAS)
         yield
+
+
+def _is_forked() -> bool:
+    """Also if the fork came before this module was imported."""
+    return bool(int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & PF_FORKNOEXEC)
 
 
 def reuse_freed_memory() -> None:

@@ -122,3 +122,28 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 def test_run_in_a_child_forked_after_opencv_started_its_threads():
     output = subprocess.check_output([sys.executable, "-c", FORKED], cwd=Path(__file__).parents[1], text=True)
     assert output.splitlines()[-1] == "(45, 4)"
+
+
+SWITCHED = """
+import threading, time, cv2, numpy as np
+from acsfm_ros.workers import serial_libraries
+
+def blur():
+    while time.monotonic() < end:
+        cv2.cvtColor(cv2.GaussianBlur(image, (5, 5), 0), cv2.COLOR_BGR2GRAY)
+
+cv2.setNumThreads(4)
+image, end = np.zeros((480, 640, 3), np.uint8), time.monotonic() + 4
+(other := threading.Thread(target=blur)).start()
+while other.is_alive():
+    with serial_libraries():
+        pass
+    time.sleep(0.0005)
+print(cv2.getNumThreads())
+"""
+
+
+def test_another_thread_may_be_inside_opencv_while_its_threads_are_switched_off():
+    assert (
+        subprocess.check_output([sys.executable, "-c", SWITCHED], cwd=Path(__file__).parents[1], timeout=300) == b"4\n"
+    )
