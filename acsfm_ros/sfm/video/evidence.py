@@ -6,7 +6,7 @@ import numpy as np
 
 from ...geometry.coverage import ISLAND_SHARE, coverage
 from ...geometry.poses import angle_of, invert
-from ...optimise.uncertainty import DRAWS, MOST_VIEWS, Draws, inflation
+from ...optimise.uncertainty import DRAWS, GROWTH, MOST_VIEWS, Draws, inflation
 from ..map.adjustment import Problem
 from ..map.storage import MEASURED_PX, Map, Observations
 from .locate import FEWEST_INLIERS
@@ -65,7 +65,7 @@ def passes(world: Map, rows: np.ndarray, draws: Draws, margin: float) -> bool:
     if lone > FLEETING_SHARE * world.keyframes["features"][rows].sum():
         margin *= FLEETING_MARGIN
     return (
-        uncertainty.orientation_deg < margin * MOST_ORIENTATION_DEG * max(len(rows) / MOST_VIEWS, 1) ** 0.5
+        uncertainty.orientation_deg < margin * MOST_ORIENTATION_DEG * max(len(rows) / MOST_VIEWS, 1) ** GROWTH
         and (is_sweep or position < margin * MOST_POSITION)
         and not flaw_of(world, rows)
     )
