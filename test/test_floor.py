@@ -8,6 +8,7 @@ import pytest
 from video_scenes import CONFIG, SMALL, run
 
 from acsfm_ros import Camera, Config
+from acsfm_ros.geometry.poses import pose_from
 from acsfm_ros.io import open_source
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.sfm import IncrementalSfm
@@ -83,3 +84,18 @@ def test_a_real_road_gives_metres_and_their_error(data):
     off_percent = 100 * abs(result.errors(read_tum(folder / "groundtruth.tum"))[2] - 1)
     assert result.poses[30].metric and result.model.quality.aids == {"camera_height": "used"}
     assert off_percent < 2 * result.model.quality.scale_percent < 6
+
+
+def test_a_piece_of_a_map_does_not_inherit_metres_across_a_change_of_scale():
+    walk = render_walk(240, camera=SMALL)
+    height_m = float(walk.world_from_cam[:, 2, 3].mean())
+    sfm = run(islice(walk, 0, None, 2), Config(camera_height_m=height_m)).sfm
+    world, rows = sfm._world, np.arange(sfm._world.count)
+    pieces = np.split(rows, [len(rows) // 3])
+    assert world.keyframes["metric"].all()
+    sfm._floor.correction(rows, True, pieces)
+    assert world.keyframes["metric"].all()
+    growth = pose_from(1.3 * np.eye(3), -0.3 * world.poses[pieces[0][-1], :3, 3])
+    world.move(pieces[0], growth)
+    sfm._floor.correction(rows, True, pieces)
+    assert not world.keyframes["metric"].any() and "different scales" in sfm.model().quality.aids["camera_height"]

@@ -4,6 +4,7 @@ In a metric map, the floor's scale is integrated along the path into an odometry
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -49,8 +50,11 @@ class Floor:
             verdict = NOT_NEEDED if first["metric"] else NO_FLOOR
         return verdict.added_to(quality)
 
-    def correction(self, rows: np.ndarray, final: bool) -> float:
-        """The factor that brings a map to metres, or 1. It marks the map as metric, or takes that back."""
+    def correction(self, rows: np.ndarray, final: bool, pieces: Sequence[np.ndarray] = ()) -> float:
+        """The factor that brings a map to metres, or 1. It marks the map as metric, or takes that back.
+
+        If the map is cut into trusted `pieces`, its scale may change at a cut: the floor of each must agree.
+        """
         world, keyframes = self._world, self._world.keyframes
         map_id, was_metric = int(keyframes["map"][rows[0]]), bool(keyframes["metric"][rows[0]])
         if not self._height_m:
@@ -62,9 +66,10 @@ class Floor:
         if map_id in self._settled or not (final or is_due):
             return 1.0
         self._judged_at[map_id], centres = len(rows), world.poses[rows, :3, 3]
-        verdict = judge(
-            centres, self._points(rows), self._gravity.up(rows), self._gravity.error_deg(rows), self._height_m
-        )
+        verdict = self._judge(rows, rows)
+        for own in (self._judge(piece, rows) for piece in pieces if len(piece) < len(rows) and verdict.percent):
+            if own.percent and abs(own.metres_per_unit / verdict.metres_per_unit - 1) > own.percent / 100 + CHANGED:
+                verdict = replace(verdict, fault="the floor gives the map's pieces different scales", refutes=True)
         off = abs(verdict.metres_per_unit - 1)
         if was_metric and not verdict.refutes and off < verdict.percent / 50 + CHANGED:
             verdict = replace(verdict if verdict.percent else self._verdicts.get(map_id, verdict), fault="")
@@ -75,6 +80,11 @@ class Floor:
             return 1.0
         keyframes["odometry"][rows] = centres * verdict.metres_per_unit
         return verdict.metres_per_unit
+
+    def _judge(self, own: np.ndarray, rows: np.ndarray) -> Verdict:
+        """Some of a map's `rows`."""
+        up, error_deg = self._gravity.up(rows), self._gravity.error_deg(rows)
+        return judge(self._world.poses[own, :3, 3], self._points(own), up, error_deg, self._height_m)
 
     def _points(self, rows: np.ndarray) -> np.ndarray:
         world, points = self._world, self._world.points_of(rows)

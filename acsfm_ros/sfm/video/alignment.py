@@ -1,5 +1,7 @@
 """Keeps a map's world upright and, given a source of scale, in metres."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ...geometry.poses import invert, move_cameras, pose_from
@@ -14,21 +16,21 @@ class Alignment:
         self._world, self._stored = world, world.count
         self.gravity, self.floor, self.scale = gravity, floor, scale
 
-    def apply(self, rows: np.ndarray, final: bool = False, trusted: np.ndarray | None = None) -> bool:
+    def apply(self, rows: np.ndarray, final: bool = False, trusted: Sequence[np.ndarray] = ()) -> bool:
         """Move the map of these rows if it needs it, and say whether it did. A stored map keeps its axes.
 
-        Up is taken from the `trusted` rows, by default from all.
+        Up is taken from the first of its `trusted` pieces, by default from all rows.
         """
         world, mount = self._world, self.gravity.base_from_cam
         if rows[0] < world.frozen:
             return False
         is_new = rows[0] >= self._stored
-        turn = self.gravity.correction(rows if trusted is None else trusted, final)
+        turn = self.gravity.correction(trusted[0] if trusted else rows, final)
         if is_turned := not np.array_equal(turn, np.eye(3)):  # the floor is looked for in the level map
             world.move(rows, pose_from(turn, np.zeros(3)))
         factor = self.scale.correction(rows, final)
         if not self.scale.decides(rows, final):
-            factor = self.floor.correction(rows, final)
+            factor = self.floor.correction(rows, final, trusted)
         new_from_old = pose_from(factor * np.eye(3), np.zeros(3))
         if factor == 1 and not is_turned:
             return False

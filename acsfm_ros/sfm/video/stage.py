@@ -136,7 +136,7 @@ class IncrementalSfm:
                 for row in rows:
                     self._frames.pose_again(world, row)
                 self._trust.judge(rows, keep_all=self._config.localize)
-                self._alignment.apply(rows, True, *[part.rows for part in self._trust.parts_of(rows)[:1]])
+                self._alignment.apply(rows, True, [part.rows for part in self._trust.parts_of(rows)])
             else:
                 calibrate(world, rows, 8, move=False)
                 self._trust.judge(rows, keep_all=True)
