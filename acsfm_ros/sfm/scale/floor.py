@@ -14,7 +14,7 @@ from ...records.quality import Quality
 from ..gravity.alignment import GravityAlignment
 from ..map.covisibility import SOLID_PX
 from ..map.storage import Map
-from .ground import NO_FLOOR, NOT_NEEDED, Verdict, judge, plane_below
+from .ground import MOST_PERCENT, NO_FLOOR, NOT_NEEDED, Verdict, judge, plane_below
 
 CHANGED = 0.03
 """A running map is scaled again when it is off by this share."""
@@ -68,7 +68,8 @@ class Floor:
         self._judged_at[map_id], centres = len(rows), world.poses[rows, :3, 3]
         verdict = self._judge(rows, rows)
         for own in (self._judge(piece, rows) for piece in pieces if len(piece) < len(rows) and verdict.percent):
-            if own.percent and abs(own.metres_per_unit / verdict.metres_per_unit - 1) > own.percent / 100 + CHANGED:
+            differs = abs(own.metres_per_unit / verdict.metres_per_unit - 1) > own.percent / 100 + CHANGED
+            if (own.percent and differs) or verdict.percent > MOST_PERCENT:
                 verdict = replace(verdict, fault="the floor gives the map's pieces different scales", refutes=True)
         off = abs(verdict.metres_per_unit - 1)
         if was_metric and not verdict.refutes and off < verdict.percent / 50 + CHANGED:
