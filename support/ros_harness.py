@@ -107,6 +107,7 @@ class Probe:
         apply_profile()
         self.folder, self.namespace = folder, f"/probe_{uuid.uuid4().hex[:8]}"
         self.processes, self.observed = [], None
+        self._epoch, self._progress = "", defaultdict(protocol.Progress)
         self.heard, self.arrived = defaultdict(list), defaultdict(list)
         self.diagnostics, self.reports = {}, []
         self._publishers, self._changed = {}, threading.Condition()
@@ -149,22 +150,28 @@ class Probe:
             self.node.create_subscription(kind, topic, lambda message, name=name: self._keep(name, keep(message)), qos)
 
     def watch_progress(self):
-        """Keep each ingested frame's stamp, number and keyframe in `observed`, and the SfM's newest `progress`."""
+        """Keep each ingested frame's stamp, number and keyframe in `observed`, and the SfM's `progress` with them."""
 
         def receive(message):
-            record = wire.decode(message.data)[1]
+            epoch, record = wire.decode(message.data)
             if isinstance(record, protocol.Observation):
+                self._epoch = epoch
                 self.observed.append((record.stamp_ns, record.tracks.frame, record.tracks.keyframe))
             elif isinstance(record, protocol.Progress):
-                self.progress = record
+                self._progress[epoch] = record
             self._keep("progress", None)
 
         if self.observed is None:
-            self.observed, self.progress = [], protocol.Progress()
+            self.observed = []
             topics = {protocol.FRAMES: 100, protocol.PROGRESS: LATCHED}
             self.watching = [
                 self.node.create_subscription(UInt8MultiArray, t, receive, qos) for t, qos in topics.items()
             ]
+
+    @property
+    def progress(self):
+        """In the newest frame's epoch: a restarted SfM may be heard by ingest before the probe has discovered it."""
+        return self._progress[self._epoch]
 
     def wait(self, condition, what="", timeout_s=PATIENCE_S):
         """Until `condition` gives something true, which is returned. A node that crashes ends the wait."""
