@@ -45,6 +45,7 @@ F32x3 = Annotated[np.ndarray, numba.float32[:, :, ::1]]
 F64x1 = Annotated[np.ndarray, numba.float64[::1]]
 F64x2 = Annotated[np.ndarray, numba.float64[:, ::1]]
 F64x3 = Annotated[np.ndarray, numba.float64[:, :, ::1]]
+F64x4 = Annotated[np.ndarray, numba.float64[:, :, :, ::1]]
 
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.bool_}
 # Sums may be reordered so that they vectorise; NaN and infinity keep their meaning.

@@ -6,7 +6,7 @@ a file repeat exactly. Reading, ingest, dense work and saving depend on no timin
 
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 import numpy as np
@@ -17,9 +17,8 @@ from .geometry.poses import Trajectory
 from .ingest.photos import PhotoIngest
 from .io.recorder import Recorder
 from .io.view import View
+from .media import PHOTOS, Medium
 from .records import DenseModel, DepthMap, Frame, Keyframe, MapUpdate, Pose, SparseModel, Tracks
-from .sfm import IncrementalSfm
-from .sfm.photos.stage import PhotoSfm
 from .system import System
 from .workers import CORES, Stopwatch, Worker, in_order, read_ahead
 
@@ -35,47 +34,59 @@ class Aids:
     odometry: Trajectory | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Queued:
-    """The dense mapper as a follower that works on its own thread."""
+    """The dense mapper as a follower that works on its own thread.
+
+    A file waits for it. A live camera cannot, so what it has no room for is left for the end.
+    """
 
     dense: DenseMapper
     worker: Worker
+    is_live: bool = False
+    left: list[int] = field(default_factory=list)
+    culled: list[int] = field(default_factory=list)
+
+    @property
+    def has_room(self) -> bool:
+        return not (self.is_live and self.worker.is_full)
 
     def add_keyframe(self, keyframe: Keyframe) -> None:
-        self.worker.submit(self.dense.add_keyframe, keyframe)
+        if self.has_room:
+            self.worker.submit(self.dense.add_keyframe, keyframe)
+        else:
+            self.left.append(keyframe.id)
 
     def add_update(self, update: MapUpdate) -> None:
-        self.worker.submit(self.dense.start_update, update)
+        self.culled += update.culled.tolist()
+        if self.has_room:
+            self.worker.submit(self.dense.start_update, replace(update, culled=np.array(self.culled, np.int32)))
+            self.culled = []
 
 
 class Pipeline:
-    """One run over a video's frames or, with `photos`, over images in no order."""
+    """One run over a video's frames or over photos."""
 
     def __init__(
         self,
         config: Config,
         aids: Aids,
-        photos: bool,
+        medium: Medium,
         dense: DenseMapper | None,
         recorder: Recorder,
         view: View | None,
         watch: Stopwatch,
     ) -> None:
-        self.photos, self._has_odometry = photos, False
-        self._recorder, self._view = recorder, view
+        self.medium, self._has_odometry, self._recorder, self._view = medium, False, recorder, view
         self._mapping, self._fusing = Worker("mapping", MAPPING_BACKLOG), Worker("dense", DENSE_BACKLOG)
-        state, first = recorder.file.state(), recorder.file.next_keyframe()
-        sfm = PhotoSfm(config, aids.poses, state) if photos else IncrementalSfm(config, aids.poses, state)
-        self._system = System(config, sfm, aids.mask, first, watch)
-        self._sfm, self._state = self._system.sfm, watch.stage("map_file", sfm).state
-        self._dense = dense and watch.stage("dense_mapper", dense)
-        if self._dense:
-            self._system.followers.append(_Queued(self._dense, self._fusing))
+        state, ingest = recorder.file.state(), medium.ingest(config, aids.mask, recorder.file.next_keyframe())
+        self._ingest = watch.stage("frame_ingest", ingest)
+        self._system = System(config, medium.sfm(config, aids.poses, state), recorder, watch)
+        self._sfm, self._dense = self._system.sfm, dense and _Queued(watch.stage("dense_mapper", dense), self._fusing)
+        self._system.followers += [self._dense] if self._dense else []
         self.take_robot(aids.odometry, None)
         if state:
             self._system.resume(recorder.file.keyframes())
-        self._system.followers.append(recorder)
 
     @property
     def newest(self) -> Keyframe | None:
@@ -90,13 +101,15 @@ class Pipeline:
             self._sfm.set_mount(base_from_cam)
 
     def add(self, frame: Frame) -> Pose:
-        return self._pose(*self._system.ingest.add(frame), wait=True)
+        return self._pose(*self._ingest.add(frame), wait=True)
 
     def run(self, frames: Iterator[Frame], live: bool) -> Generator[Pose, None, None]:
         """Like `add` for each frame, with ingest running ahead on the other cores."""
         seen: Generator[tuple[Tracks, Keyframe | None], None, None]
-        ingest = self._system.ingest
-        if self.photos:
+        ingest = self._ingest
+        if self._dense:
+            self._dense.is_live = live
+        if self.medium is PHOTOS:
             photos = cast(PhotoIngest, ingest)
             described = in_order(lambda frame: (frame, photos.describe(frame)), lambda: next(frames, None), CORES + 1)
             seen = (photos.add(*photo) for photo in described)
@@ -111,24 +124,17 @@ class Pipeline:
 
         Gives the maps, the surface of the largest, and the other maps' surfaces and depth by their ids.
         """
-        self.save()
-        update = self._system.finish()
-        others = self._dense and self._fusing.submit(self._dense.finish_others, update)
-        fused = self._dense and self._fusing.submit(self._dense.finish, update)
-        sparse = self._sfm.model()
-        self._recorder.is_held &= not sparse.has_poses
-        if self.photos:
-            self._recorder.set_online(sparse.trajectory)
-        self._recorder.add_update(update)
-        self.save(patient=True)
+        self._mapping.wait()
+        update, sparse = self._system.finish()
+        if self._dense:
+            for keyframe in filter(None, map(self._recorder.file.keyframe, self._dense.left)):
+                self._fusing.submit(self._dense.dense.add_keyframe, keyframe)
+            others, self._dense.left = self._fusing.submit(self._dense.dense.finish_others, update), []
+            fused = self._fusing.submit(self._dense.dense.finish, update)
+        self._system.checkpoint(patient=True)
         self._fusing.wait()
         self._recorder.wait()
-        return sparse, fused.result() if fused else None, others.result() if others else {}
-
-    def save(self, patient: bool = False) -> None:
-        """Start a checkpoint of all that has been posed."""
-        self._mapping.wait()
-        self._checkpoint(patient)
+        return (sparse, fused.result(), others.result()) if self._dense else (sparse, None, {})
 
     def flush(self, patient: bool) -> None:
         """Bring the map file up to date, or raise the reason why not."""
@@ -136,7 +142,7 @@ class Pipeline:
         with suppress(OSError):  # one more checkpoint may make up for it
             self._recorder.wait()
         if self._recorder.is_behind:
-            self.save(patient)
+            self._system.checkpoint(patient)
             self._recorder.wait()
 
     def close(self) -> None:
@@ -147,12 +153,13 @@ class Pipeline:
         if wait:
             self._mapping.wait()
         if tracks.frame == 0:
-            self._sfm.begin_recording()
-        pose = self._sfm.track(tracks)
+            self._system.begin_recording()
+        pose = self._system.track(tracks)
         if keyframe:
             self._mapping.submit(self._map, keyframe)
-        if self._recorder.add_pose(pose):
-            self._mapping.submit(self._checkpoint)
+        if self._recorder.is_due:
+            self._recorder.is_due = False
+            self._mapping.submit(self._system.checkpoint)
         if self._view:
             self._view.show_pose(pose)
         return pose
@@ -161,8 +168,5 @@ class Pipeline:
         self._system.add_keyframe(keyframe)
         if self._view and self._view.show_keyframe(keyframe):
             self._view.show_sparse(self._sfm.model())
-            if dense := self._dense:
-                self._fusing.submit(lambda view: view.show_dense(dense.snapshot()), self._view)
-
-    def _checkpoint(self, patient: bool = False) -> None:
-        self._recorder.checkpoint(self._state, patient)
+            if (queued := self._dense) and queued.has_room:
+                self._fusing.submit(lambda view: view.show_dense(queued.dense.snapshot()), self._view)

@@ -17,7 +17,6 @@ from .errors import ContradictedPoses, InputError, NoReconstruction
 from .geometry.camera import Camera
 from .geometry.poses import Trajectory
 from .ingest import are_photos
-from .ingest.photos import PHOTO_MEGAPIXELS
 from .io.export.reconstruction import Reconstruction, grid_of
 from .io.export.written import OTHERS
 from .io.formats.anchor_files import load_anchors
@@ -26,12 +25,12 @@ from .io.map_file import MapFile
 from .io.recorder import Recorder
 from .io.sources.arrays import ArraySource
 from .io.sources.source import Source
-from .io.text import PathLike
 from .io.undo import undone_if
 from .io.view import View
+from .media import PHOTOS, VIDEO, medium_of
 from .pipeline import Aids, Pipeline
 from .records import Frame, Pose, SparseModel
-from .sfm.photos.stage import STATE_PREFIX
+from .text import PathLike
 from .warm_up import warm_up
 from .workers import Stopwatch, read_ahead, reuse_freed_memory, serial_libraries
 
@@ -70,7 +69,6 @@ class Reconstructor:
         self._sources: list[Source] = [self._arrays]
         self._pipeline: Pipeline | None = None
         self._last: Pose | None = None
-        self._posed_from = np.inf
         self._started_at: float | None = None
         self.stopped = self._is_closed = False
         self._is_void = False
@@ -80,9 +78,9 @@ class Reconstructor:
         with ExitStack() as self._resources:
             self._file = MapFile(map_path, writable=not (config.localize or read_only))
             self._resources.callback(self._file.close)
-            if not (stored := self._file.state_names()) and not self._file.writable:
+            if not (stored := self._file.has_state()) and not self._file.writable:
                 raise InputError(f"map {self._file.path}: nothing was saved in it")
-            self._continues = bool(stored) and self._file.writable
+            self._continues = stored and self._file.writable
             if self._continues or (poses is not None and self._file.writable):
                 self._resources.enter_context(undone_if(lambda: self._is_void, self._file.path, is_empty=not stored))
             self._recorder = Recorder(self._file, self._watch, not config.localize, poses, notify)
@@ -92,7 +90,7 @@ class Reconstructor:
             self._first_keyframe = self._file.next_keyframe()
             if stored:
                 self._recorder.is_held = True
-                self._photos = stored[0].startswith(STATE_PREFIX)
+                self._photos = self._file.holds_photos()
                 if read_only and not config.localize:
                     self._aids = Aids(poses=self._file.given() or None)
                 self._start()
@@ -126,12 +124,11 @@ class Reconstructor:
         self._sources.append(source)
         self._start_clock()
         if self._photos is None and self._pipeline is None:
-            source.megapixels = self._config.work_megapixels / 4
+            source.megapixels = VIDEO.ingest.source_megapixels(self._config)
             self._photos = are_photos(source.samples(), source.length)
         pipeline = self._start()
         pipeline.take_robot(source.odometry, source.mount)
-        work = self._config.work_megapixels
-        source.megapixels = max(PHOTO_MEGAPIXELS, work) if pipeline.photos else work / 4  # ingest halves to below work
+        source.megapixels = pipeline.medium.ingest.source_megapixels(self._config)
         decoded = self._read(source)
         poses = pipeline.run(decoded, source.live)
         with serial_libraries():
@@ -155,20 +152,20 @@ class Reconstructor:
         self._is_void = self._continues and not sparse.has_poses and not self._recorder.is_held
         if not sparse.has_poses:
             unchanged = f"; {self._file.path} is unchanged" * self._continues
-            raise NoReconstruction(self._advice(pipeline.photos, sparse) + unchanged)
+            raise NoReconstruction(self._advice(sparse) + unchanged)
         notes = [note for source in self._sources for note in source.notes] + self._not_joined(sparse)
         notes += [STOPPED] * self.stopped + [_why_not_metric(sparse)] * (not sparse.metric)
-        facts: dict[str, Any] = {"photos": pipeline.photos, "processing_s": round(processing_s, 3)}
+        facts: dict[str, Any] = {"photos": pipeline.medium is PHOTOS, "processing_s": round(processing_s, 3)}
         facts["stage_s"] = {name: round(seconds, 3) for name, seconds in sorted(self._watch.seconds.items())}
         facts |= {"dropped": dict(sum((source.dropped for source in self._sources), Counter())), "notes": notes}
         depth_maps = self._dense.depth_maps() if self._dense else []
         if self._view:
             self._view.show_result(sparse, dense)
-        grid, newest = grid_of(sparse, depth_maps), None if pipeline.photos else pipeline.newest
+        grid, newest = grid_of(sparse, depth_maps), pipeline.newest
         models = {other.map_id: other for other in sparse.others}
         surfaces = {key: (surface, grid_of(models[key], depth)) for key, (surface, depth) in others.items()}
         inputs = tuple(Path(source.name).absolute() for source in self._sources if not isinstance(source, ArraySource))
-        return Reconstruction(sparse, self._file, self._online(), dense, grid, facts, newest, surfaces, inputs)
+        return Reconstruction(sparse, self._file, self._recorder.online(), dense, grid, facts, newest, surfaces, inputs)
 
     def close(self) -> None:
         """Save what has been posed and end the threads. `OSError` says that the map file lacks the last frames.
@@ -188,7 +185,7 @@ class Reconstructor:
             raise ValueError("the Reconstructor is closed")
         if self._pipeline is None:
             parts = self._dense, self._recorder, self._view, self._watch
-            self._pipeline = Pipeline(self._config, self._aids, bool(self._photos), *parts)
+            self._pipeline = Pipeline(self._config, self._aids, medium_of(bool(self._photos)), *parts)
             self._resources.callback(self._pipeline.close)
         return self._pipeline
 
@@ -212,14 +209,8 @@ class Reconstructor:
     def _note(self, pose: Pose) -> Pose:
         self._last = pose
         if pose.world_from_cam is not None:
-            self._posed_from, self._is_void = min(self._posed_from, pose.time), False
+            self._is_void = False
         return pose
-
-    def _online(self) -> Trajectory:
-        """Without the poses of a recording before this one."""
-        online = self._recorder.online()
-        start = np.searchsorted(online.times, self._posed_from) if self._last and not self._photos else 0
-        return Trajectory(online.times[start:], online.world_from_cam[start:])
 
     def _not_joined(self, sparse: SparseModel) -> list[str]:
         """A note, if a stored map was to be continued and this run's frames all lie in maps of their own."""
@@ -243,13 +234,11 @@ class Reconstructor:
             with self._resources:
                 raise
 
-    def _advice(self, photos: bool, sparse: SparseModel) -> str:
+    def _advice(self, sparse: SparseModel) -> str:
         if self._last is None:
             return "no reconstruction: no frames were mapped"
         if self._config.localize:
             return "no frame was found in the map: film a place that it covers, from a similar viewpoint"
-        if photos:
-            return "no reconstruction: no two photos share enough of a scene; take them a step apart, with much overlap"
         frames = Counter[str]()
         for stretch in sparse.quality.unposed:
             frames[stretch.cause] += stretch.frames

@@ -4,21 +4,18 @@
                └─► keyframe ─► SfM's mapper ⇄ scheduler ⇄ estimator
                                   └─► map update ─► followers: the dense mapper, the map file
 
-`System` has no threads of its own. `pipeline.py` spreads its calls over some.
+`System` takes what ingest gives, and has no threads of its own. `pipeline.py` and the SfM's node call `track` on one
+thread and the rest on another.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Protocol, cast
-
-import numpy as np
+from typing import Protocol
 
 from .config import Config
-from .ingest import FrameIngest
-from .ingest.photos import PhotoIngest
+from .io.recorder import Recorder
 from .pairs import PairScheduler
-from .records import Frame, Keyframe, MapUpdate, Outcome, Pose, TwoView
-from .sfm import IncrementalSfm
-from .sfm.photos.stage import PhotoSfm
+from .records import Keyframe, MapUpdate, Outcome, Pose, SparseModel, Tracks, TwoView
+from .sfm import Sfm
 from .twoview import PoseEstimator
 from .workers import SERIAL_BLAS, Stopwatch, in_order
 
@@ -34,66 +31,89 @@ class Follower(Protocol):
 
 
 class System:
-    """The stages round one SfM, of video or of photos. Keyframe ids count from `first_keyframe`."""
+    """The stages round one SfM. Without `pairing`, pairs are chosen and verified elsewhere and come to `add_pair`."""
 
     def __init__(
         self,
         config: Config,
-        sfm: IncrementalSfm | PhotoSfm,
-        mask: np.ndarray | None = None,
-        first_keyframe: int = 0,
+        sfm: Sfm,
+        recorder: Recorder | None = None,
         watch: Stopwatch | None = None,
+        pairing: bool = True,
     ) -> None:
-        self.photos, timed = isinstance(sfm, PhotoSfm), (watch or Stopwatch()).stage
-        self.ingest: FrameIngest | PhotoIngest
-        self.ingest = timed("frame_ingest", (PhotoIngest if self.photos else FrameIngest)(config, mask, first_keyframe))
-        self._scheduler = timed("pair_scheduler", PairScheduler(config))
-        self._estimator = timed("pose_estimator", PoseEstimator(config))
-        self.sfm = timed("incremental_sfm", sfm)
-        self.followers: list[Follower] = [self._scheduler, self._estimator]
+        timed, self._recorder, self._streams = (watch or Stopwatch()).stage, recorder, sfm.IS_TIMED
+        self.sfm, self._state = timed("incremental_sfm", sfm), timed("map_file", sfm).state
+        self._pairing: tuple[PairScheduler, PoseEstimator] | None = None
+        if pairing:
+            self._pairing = (
+                timed("pair_scheduler", PairScheduler(config)),
+                timed("pose_estimator", PoseEstimator(config)),
+            )
+        self.followers: list[Follower] = list(self._pairing or ())
         self.newest: Keyframe | None = None
 
-    def resume(self, stored: Iterable[Keyframe]) -> None:
+    def resume(self, stored: Iterable[Keyframe]) -> MapUpdate:
         """Show the followers the map that the SfM goes on from."""
         for keyframe in stored:
-            self._share_keyframe(keyframe)
-        if not self.photos:
-            self._share_update(cast(IncrementalSfm, self.sfm).update())
+            for follower in self.followers:
+                follower.add_keyframe(keyframe)
+        return self._shared(self.sfm.update())
 
-    def add_frame(self, frame: Frame) -> Pose:
-        tracks, keyframe = self.ingest.add(frame)
-        pose = self.sfm.track(tracks)
+    def begin_recording(self) -> None:
+        self.sfm.begin_recording()
+        if self._recorder:
+            self._recorder.begin_recording()
+
+    def add_frame(self, tracks: Tracks, keyframe: Keyframe | None) -> Pose:
+        pose = self.track(tracks)
         if keyframe:
             self.add_keyframe(keyframe)
         return pose
 
-    def add_keyframe(self, keyframe: Keyframe) -> None:
+    def track(self, tracks: Tracks) -> Pose:
+        pose = self.sfm.track(tracks)
+        if self._recorder:
+            self._recorder.add_pose(pose)
+        return pose
+
+    def add_keyframe(self, keyframe: Keyframe) -> MapUpdate:
         """Grow the map, then verify the pairs that may close a loop. Photos are paired after the last one."""
         with SERIAL_BLAS:
-            self._share_keyframe(keyframe)
-            self._share_update(self.sfm.add_keyframe(keyframe))
-            self.newest = keyframe
-            if not self.photos:
+            for follower in [*self.followers, *filter(None, [self._recorder])]:
+                follower.add_keyframe(keyframe)
+            update, self.newest = self._shared(self.sfm.add_keyframe(keyframe)), keyframe
+            if self._streams:
                 self._add_pairs(ahead=0)
+        return update
 
-    def finish(self) -> MapUpdate:
-        """Adjust each map as a whole, and pose every frame against it."""
-        if self.photos and (self.newest or not len(self.sfm.model().keyframes)):
+    def add_pair(self, pair: TwoView) -> MapUpdate | None:
+        update = self.sfm.add_pair(pair)
+        return update and self._shared(update)
+
+    def checkpoint(self, patient: bool = False) -> None:
+        if self._recorder:
+            self._recorder.checkpoint(self._state, patient)
+
+    def finish(self) -> tuple[MapUpdate, SparseModel]:
+        """Adjust each map as a whole, and pose every frame against it. Mapping may go on afterwards."""
+        self.checkpoint()  # an exit may not wait for the adjustment
+        if self.newest or not len(self.sfm.whole_map_ids()):
             self._add_pairs(PAIRS_AHEAD)
-        return self.sfm.finish()
+        update, model = self.sfm.finish(), self.sfm.model()
+        if self._recorder:
+            self._recorder.is_held &= not model.has_poses
+            if not self._streams:
+                self._recorder.set_online(model.trajectory)
+        return update, model
 
     def _add_pairs(self, ahead: int) -> None:
-        for pair in verified_pairs(self._scheduler, self._estimator, ahead):
-            if update := self.sfm.add_pair(pair):
-                self._share_update(update)
+        for pair in verified_pairs(*self._pairing, ahead) if self._pairing else ():
+            self.add_pair(pair)
 
-    def _share_keyframe(self, keyframe: Keyframe) -> None:
-        for follower in self.followers:
-            follower.add_keyframe(keyframe)
-
-    def _share_update(self, update: MapUpdate) -> None:
-        for follower in self.followers:
+    def _shared(self, update: MapUpdate) -> MapUpdate:
+        for follower in [*self.followers, *filter(None, [self._recorder])]:
             follower.add_update(update)
+        return update
 
 
 def verified_pairs(scheduler: PairScheduler, estimator: PoseEstimator, ahead: int = 0) -> Iterator[TwoView]:

@@ -36,6 +36,11 @@ class Worker:
         self._backlog = backlog
         self._jobs: deque[Future[Any]] = deque()
 
+    @property
+    def is_full(self) -> bool:
+        """Whether `submit` would wait."""
+        return len(self._jobs) >= self._backlog and not self._jobs[0].done()
+
     def submit(self, job: Callable[..., R], *arguments: Any) -> Future[R]:
         while self._jobs and (self._jobs[0].done() or len(self._jobs) >= self._backlog):
             self._jobs.popleft().result()

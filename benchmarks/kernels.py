@@ -12,7 +12,10 @@ import numpy as np
 from acsfm_ros.dense.stereo import sweep
 from acsfm_ros.geometry import patches
 from acsfm_ros.geometry.poses import pose_from
-from acsfm_ros.optimise import bundle, reprojection
+from acsfm_ros.optimise import reprojection
+from acsfm_ros.optimise.adjuster import adjust
+from acsfm_ros.optimise.equations import Free
+from acsfm_ros.optimise.state import State
 from acsfm_ros.synthetic import CAMERA
 
 from .common import print_table
@@ -44,11 +47,10 @@ def adjusting(views=12, count=2000, seen_by=6):
     view = (RANDOM.integers(0, views - seen_by + 1, (count, 1)) + np.arange(seen_by)).ravel()
     pixels = CAMERA.project(points[point] - poses[view, :3, 3]).astype(np.float32)
     rays = np.hstack([np.zeros((count, 3)), points, np.ones((count, 1))]) / np.linalg.norm(points, axis=1)[:, None]
+    seen = reprojection.Reprojection(view, point, pixels, np.zeros(views, int), np.ones(views), np.zeros((count, 2)))
 
     def step():
-        bundle.adjust(
-            poses, rays, CAMERA.lens[None], view, point, pixels, free=np.ones(views, bool), scale_px=1, iterations=1
-        )
+        adjust(State(poses, rays, CAMERA.lens[None]), Free(np.arange(views)), seen, iterations=1)
 
     operations = 2 * 190 + 36 + 108 + 72 + 90 + 108 * (seen_by + 1) + 36
     return (
@@ -57,7 +59,7 @@ def adjusting(views=12, count=2000, seen_by=6):
         best_ns(step) / len(view),
         operations,
         0.5,
-        reprojection.measure,
+        reprojection.measure.load(),
     )
 
 

@@ -20,7 +20,8 @@ from acsfm_ros.geometry.poses import fit_similarity, transform
 from acsfm_ros.io.formats.calibration import write_calibration
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.pairs import PairScheduler
-from acsfm_ros.sfm.photos import map as photo_map
+from acsfm_ros.sfm.map import adjustment
+from acsfm_ros.sfm.photos import polish, tracks
 from acsfm_ros.synthetic import render_building_walk
 from acsfm_ros.system import verified_pairs
 from acsfm_ros.twoview import PoseEstimator
@@ -93,7 +94,8 @@ def thresholds():
             with contextlib.ExitStack() as stack:
                 if threshold_px:
                     stack.enter_context(fixed_threshold(threshold_px))
-                    stack.enter_context(mock.patch.object(photo_map, "LIMIT_SLACK", 1.0))
+                    for module, slack in (adjustment, "PATIENCE"), (polish, "LINKING"), (tracks, "LINKING"):
+                        stack.enter_context(mock.patch.object(module, slack, 1.0))
                 update = build(keyframes, list(verified_pairs(scheduler, estimator)))
             rows[-1].append("{} at {:.1f}".format(*error_mm(photos, update, photos[0].scene)))
     print_table("Photos posed in one map, and their ATE in mm", ["threshold", *sets], rows)

@@ -21,7 +21,7 @@ from acsfm_ros.ingest import FrameIngest
 from acsfm_ros.io import open_source
 from acsfm_ros.pairs import PairScheduler, proposals
 from acsfm_ros.pairs.scheduler import PHOTO_BUDGET
-from acsfm_ros.pairs.walks import NO_WALKS, PoseGraph
+from acsfm_ros.pairs.walks import NO_WALKS, ViewGraph
 from acsfm_ros.records import PairRequest
 from acsfm_ros.sfm import IncrementalSfm
 from acsfm_ros.system import verified_pairs
@@ -42,7 +42,7 @@ VARIANTS = {
 }
 
 
-class UnitGraph(PoseGraph):
+class UnitGraph(ViewGraph):
     def _baseline_in(self, view, pair, side):
         return 1.0
 

@@ -11,7 +11,7 @@ from acsfm_ros.ingest.photos import PhotoIngest
 from acsfm_ros.io import open_source
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.records import Keyframe
-from acsfm_ros.sfm.photos.stage import PhotoSfm
+from acsfm_ros.sfm import PhotoSfm
 
 from .paths import DATA
 

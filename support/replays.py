@@ -6,9 +6,8 @@ import numpy as np
 
 from acsfm_ros import Config, InputError
 from acsfm_ros.geometry.poses import Trajectory, fit_similarity, scale_of, transform
-from acsfm_ros.sfm import IncrementalSfm
+from acsfm_ros.sfm import IncrementalSfm, PhotoSfm
 from acsfm_ros.sfm.aids.poses import PoseCheck
-from acsfm_ros.sfm.photos.stage import PhotoSfm
 
 
 @dataclass(frozen=True)

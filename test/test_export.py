@@ -41,7 +41,8 @@ def exact_result(model="plumb_bob", distortion=()):
         seen["pixel"] = camera.project(transform(invert(walk.world_from_cam[frame]), points[seen["point"]]))
         image = walk.image(frame)
         file.add_keyframe(Keyframe(keyframe, frame, walk.times[frame], 0, camera, (640, 480), image, *[nothing] * 3))
-    file.commit({}, walk.trajectory)
+    file.stage({}, walk.trajectory)
+    file.commit()
     colours = random.integers(0, 256, (50, 3), np.uint8)
     fields = points, colours, random.permutation(observations.ravel()), np.empty((0, 2), np.int32), walk.trajectory
     sparse = SparseModel({0: camera}, ids, walk.world_from_cam[4 * ids], *fields, False, 30, 1, 0)

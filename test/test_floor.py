@@ -93,9 +93,9 @@ def test_a_piece_of_a_map_does_not_inherit_metres_across_a_change_of_scale():
     world, rows = sfm._world, np.arange(sfm._world.count)
     pieces = np.split(rows, [len(rows) // 3])
     assert world.keyframes["metric"].all()
-    sfm._floor.correction(rows, True, pieces)
+    sfm._alignment.floor.correction(rows, True, pieces)
     assert world.keyframes["metric"].all()
     growth = pose_from(1.3 * np.eye(3), -0.3 * world.poses[pieces[0][-1], :3, 3])
     world.move(pieces[0], growth)
-    sfm._floor.correction(rows, True, pieces)
+    sfm._alignment.floor.correction(rows, True, pieces)
     assert not world.keyframes["metric"].any() and "different scales" in sfm.model().quality.aids["camera_height"]

@@ -12,9 +12,8 @@ from acsfm_ros import Camera, Config
 from acsfm_ros.geometry.poses import Trajectory, pose_from
 from acsfm_ros.io import open_source
 from acsfm_ros.io.tum import read_tum
-from acsfm_ros.sfm import IncrementalSfm
+from acsfm_ros.sfm import IncrementalSfm, PhotoSfm
 from acsfm_ros.sfm.gravity import find_segments, from_scene
-from acsfm_ros.sfm.photos.stage import PhotoSfm
 from acsfm_ros.synthetic import CAMERA, Box, corridor, furnished_room, look_at, render, render_walk
 from acsfm_ros.synthetic.materials import Layer
 

@@ -1,12 +1,14 @@
-"""Imports point one way."""
+"""Imports point one way, and the map changes only through its own methods."""
 
 import ast
+import graphlib
 import importlib.util
+import re
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "acsfm_ros"
 STAGES = {"ingest", "pairs", "twoview", "sfm", "dense"}
-HOSTS = {"ros", "system", "pipeline", "reconstructor", "commands", "cli"}
+HOSTS = {"ros", "system", "media", "pipeline", "reconstructor", "commands", "cli"}
 FORBIDDEN = {stage: STAGES - {stage} | HOSTS | {"io", "synthetic"} for stage in STAGES} | {
     "optimise": STAGES | HOSTS | {"records", "io"},
     "geometry": STAGES | HOSTS | {"acransac", "optimise", "records", "io"},
@@ -14,7 +16,6 @@ FORBIDDEN = {stage: STAGES - {stage} | HOSTS | {"io", "synthetic"} for stage in 
     "records": STAGES | HOSTS | {"io"},
     "io": HOSTS,
 }
-ALLOWED = {("geometry/camera.py", "io")}  # Camera.from_file is public
 
 
 def imports(file):
@@ -36,7 +37,28 @@ def test_layers():
                 wrong.add((str(name), top))
             if top == "acsfm_ros" and part in FORBIDDEN.get(name.parts[0], ()):
                 wrong.add((str(name), part))
-    assert wrong == ALLOWED
+    assert not wrong
+
+
+def test_no_circle_of_imports():
+    """Also none that an import inside a function hides."""
+    files = {file.relative_to(PACKAGE.parent).with_suffix("").parts: file for file in PACKAGE.rglob("*.py")}
+    files = {name[:-1] if name[-1] == "__init__" else name: file for name, file in files.items()}
+    needs = {
+        name: {tuple(path) if tuple(path) in files else tuple(path[:-1]) for path in imports(file)} & files.keys()
+        for name, file in files.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(needs).static_order())) == len(files)
+
+
+def test_only_the_map_writes_to_its_tables():
+    tables = re.compile(r"(\b_?world\.\w+|^(keyframes|entry|newest|maps|metric|odometry)\[)")
+    for file in set((PACKAGE / "sfm").rglob("*.py")) - {PACKAGE / "sfm/map/edits.py", PACKAGE / "sfm/map/storage.py"}:
+        nodes = [
+            node for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.Subscript | ast.Attribute)
+        ]
+        targets = [ast.unparse(node).removeprefix("self.") for node in nodes if isinstance(node.ctx, ast.Store)]
+        assert not list(filter(tables.match, targets)), file
 
 
 def test_tests_and_benchmarks_share_only_their_support():

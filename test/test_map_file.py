@@ -29,6 +29,11 @@ def keyframe(number):
     return Keyframe(number, 8 * number, number / 3, 0, camera, (128, 96), image, *features, name="é'; --.png")
 
 
+def commit(file, state, online):
+    file.stage(state, online)
+    file.commit()
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "my map?#1.acsfm"
@@ -40,7 +45,7 @@ def test_keyframes_come_back_and_ids_are_never_reused(path):
         for number in range(3):
             file.add_keyframe(keyframe(number))
         file.cull(np.array([0, 2], np.int32))
-        file.commit({}, ONLINE)
+        commit(file, {}, ONLINE)
     file = MapFile(path, writable=False)
     (stored,) = file.keyframes()
     for name, value in dataclasses.asdict(keyframe(1)).items():
@@ -63,41 +68,41 @@ def test_arrays_that_grow_shrink_change_and_vanish(path):
                 observations["depth"][random.integers(0, 30_000, 2)] += 1
                 state = {"observations": observations[: random.integers(0, 30_000)], "count": np.array(step)}
                 state |= {f"sometimes{step % 3}": np.arange(12.0).reshape(3, 4).T[: step % 4]}
-                file.commit(state, ONLINE)
+                commit(file, state, ONLINE)
                 np.testing.assert_equal(MapFile(path, writable=False).state(), state)
 
 
 def test_only_changed_chunks_are_written(path):
     array, file = np.zeros(1_000_000), MapFile(path)
-    file.commit({"points": array}, ONLINE)
+    commit(file, {"points": array}, ONLINE)
     before = np.fromfile(path, np.uint8)
     with closing(sqlite3.connect(path)) as db:
         newest = db.execute("SELECT max(rowid) FROM chunks").fetchone()
         array[500_000] = 1
-        file.commit({"points": array}, ONLINE)
+        commit(file, {"points": array}, ONLINE)
         assert db.execute("SELECT count(*) FROM chunks WHERE rowid > ?", newest).fetchone() == (1,)
     assert path.stat().st_size < len(before) + 100_000
 
 
 def test_full_disk_keeps_the_last_checkpoint_and_loses_nothing_once_there_is_room(path):
     file = MapFile(path)
-    file.commit({"points": np.ones(10)}, ONLINE)
+    commit(file, {"points": np.ones(10)}, ONLINE)
     file.add_keyframe(keyframe(0))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size + 100_000, limits[1]))
     try:
         with pytest.raises(OSError, match="cannot be written"):
-            file.commit({"points": np.ones(10**6)}, ONLINE)
+            commit(file, {"points": np.ones(10**6)}, ONLINE)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert len(MapFile(path, writable=False).state()["points"]) == 10
-    file.commit({"points": np.ones(10**6)}, ONLINE)
+    commit(file, {"points": np.ones(10**6)}, ONLINE)
     assert (file.state()["points"].sum(), file.next_keyframe()) == (10**6, 1)
 
 
 def test_kill_in_the_middle_of_a_checkpoint(path):
     with closing(MapFile(path)) as file:
-        file.commit({"points": np.ones(10**6)}, ONLINE)
+        commit(file, {"points": np.ones(10**6)}, ONLINE)
     half_written = """import os, sqlite3, sys
 db = sqlite3.connect(sys.argv[1])
 db.execute("UPDATE chunks SET data = zeroblob(length(data))")
@@ -110,7 +115,7 @@ os.kill(os.getpid(), 9)"""
 
 def test_a_flipped_bit_is_noticed(path):
     with closing(MapFile(path)) as file:
-        file.commit({"name": np.frombuffer(b"kitchen", np.uint8)}, ONLINE)
+        commit(file, {"name": np.frombuffer(b"kitchen", np.uint8)}, ONLINE)
     path.write_bytes(path.read_bytes().replace(b"kitchen", b"kitchem"))
     with pytest.raises(InputError, match=r"damaged.*checksum"):
         MapFile(path).state()
@@ -127,7 +132,7 @@ def test_it_works_where_flock_locks_every_byte_as_on_nfs(path, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", lambda file, _: fcntl.fcntl(file, fcntl.F_OFD_SETLK, every_byte))
     monkeypatch.setattr(map_file, "LOCK_WAIT_S", 0)
     with closing(MapFile(path)) as file:
-        file.commit({}, ONLINE)
+        commit(file, {}, ONLINE)
         assert len(MapFile(path, writable=False).online()) == 3
         with pytest.raises(InputError, match="another run"):
             MapFile(path)
@@ -139,13 +144,13 @@ def test_a_lock_is_called_a_lock_and_loses_nothing(path, monkeypatch):
         file.add_keyframe(keyframe(0))
         other.executescript("BEGIN; SELECT * FROM arrays")
         with pytest.raises(MapLocked, match="locked by another program"):
-            file.commit({}, ONLINE)
+            commit(file, {}, ONLINE)
         assert file.keyframe(0).frame == 0
         other.executescript("BEGIN EXCLUSIVE")
         with pytest.raises(InputError, match="locked by another program"):
             MapFile(path, writable=False)
         other.rollback()
-        file.commit({}, ONLINE)
+        commit(file, {}, ONLINE)
     assert MapFile(path, writable=False).next_keyframe() == 1
 
 
@@ -153,7 +158,7 @@ def test_a_lock_is_called_a_lock_and_loses_nothing(path, monkeypatch):
 def test_foreign_files_are_refused_and_left_alone(path, fault):
     if fault in ("newer", "cut"):
         with closing(MapFile(path)) as file:
-            file.commit({"points": np.ones(10**5)}, ONLINE)
+            commit(file, {"points": np.ones(10**5)}, ONLINE)
     if fault in ("text", "cut"):
         path.write_bytes(path.read_bytes()[:200_000] if fault == "cut" else b"notes" * 99)
     else:

@@ -13,7 +13,7 @@ from acsfm_ros.matching import Descriptors, shortlist
 from acsfm_ros.pairs import PairScheduler
 from acsfm_ros.pairs.belief import Belief
 from acsfm_ros.pairs.retrieval import LookAlikes
-from acsfm_ros.pairs.walks import NO_WALKS, PoseGraph
+from acsfm_ros.pairs.walks import NO_WALKS, ViewGraph
 from acsfm_ros.records import Outcome, PairRequest
 from acsfm_ros.twoview import PoseEstimator
 from acsfm_ros.twoview.hashing import more_matches
@@ -82,7 +82,7 @@ def test_retrieval_survives_growth_and_removal():
 
 
 def test_walks_recover_scale_along_a_straight_line():
-    wall, graph = Wall(), PoseGraph()
+    wall, graph = Wall(), ViewGraph()
     keyframes = [wall.view(i, x, towards) for i, (x, towards) in enumerate([(0, 1), (0.4, 0), (2, -1), (2.7, 0)])]
     keyframes.append(wall.view(4, 3))
     stages = Stages(*keyframes)

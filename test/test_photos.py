@@ -15,7 +15,7 @@ from acsfm_ros.ingest.sift import detect_and_describe
 from acsfm_ros.matching import Descriptors
 from acsfm_ros.pairs import PairScheduler
 from acsfm_ros.records import Frame
-from acsfm_ros.sfm.photos.stage import PhotoSfm
+from acsfm_ros.sfm import PhotoSfm
 from acsfm_ros.synthetic import CAMERA, render_walk
 from acsfm_ros.system import verified_pairs
 from acsfm_ros.twoview import PoseEstimator
@@ -49,6 +49,7 @@ def pairs_of(keyframes):
 
 def mapped(keyframes, config=None, odometry=(), **options):
     sfm = PhotoSfm(config or Config(), **options)
+    sfm.begin_recording()
     for time, odom_from_cam in enumerate(odometry):
         sfm.add_odometry(float(time), odom_from_cam)
     for keyframe in keyframes:

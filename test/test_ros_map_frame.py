@@ -14,6 +14,7 @@ from acsfm_ros.ingest import FrameIngest
 from acsfm_ros.io.map_file import MapFile
 from acsfm_ros.io.sources.transforms import stamp_of
 from acsfm_ros.io.tum import read_tum
+from acsfm_ros.media import VIDEO
 from acsfm_ros.pairs import PairScheduler
 from acsfm_ros.ros.nodes.map_store import MapStore
 from acsfm_ros.ros.nodes.saving import OTHER_FRAME
@@ -46,7 +47,7 @@ class Session:
     def __init__(self, walk, folder, epoch="", **parameters):
         self.frames, self.truth = walk
         settings = Parameters(output_dir=str(folder), max_tracks=CONFIG.max_tracks, **parameters)
-        self.mapping = MapStore(settings).first(epoch, photos=False)
+        self.mapping = MapStore(settings).first(epoch, VIDEO)
         self.followers = PairScheduler(CONFIG), PoseEstimator(CONFIG)
         self.ingest = FrameIngest(CONFIG, None, self.mapping.next_keyframe)
         self.share(*self.mapping.file.keyframes())
@@ -161,7 +162,8 @@ def stored(walk, folder, turn_rad=0.0):
     file = MapFile(session.mapping.file.path)
     state = file.state()
     middle = state["keyframes"]["id"][len(state["keyframes"]) // 2]
-    file.commit(state | {"doubts": np.array([(0, middle, (0, turn_rad, 0))], DOUBT)}, file.online())
+    file.stage(state | {"doubts": np.array([(0, middle, (0, turn_rad, 0))], DOUBT)}, file.online())
+    file.commit()
     file.close()
     return file.path
 

@@ -15,7 +15,7 @@ from acsfm_ros.io.export.output import Output
 from acsfm_ros.io.map_file import MapFile
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.records import Frame
-from acsfm_ros.sfm.video import evidence
+from acsfm_ros.sfm.results import evidence
 from acsfm_ros.synthetic import CAMERA, render_walk, walk_through
 
 SMALL = CAMERA.resized(320, 240)
@@ -95,7 +95,8 @@ def test_every_map_of_photos_is_written_and_localised_in(east, west, tmp_path):
     assert_stands_alone(other := tmp_path / "other_maps/1", tmp_path / "alone")
     assert len(mapped([west[27]], other / "map.acsfm", Config(localize=True)).trajectory) == 1
     before = path.read_bytes()
-    assert [len(other.trajectory) for other in mapped([west[27]], path, Config(localize=True)).others] == [1]
+    localised = mapped([west[27]], path, Config(localize=True))
+    assert (len(localised.trajectory), len(localised.sparse.keyframes), len(localised.others)) == (1, 4 + 1, 1)
     with pytest.raises(NoReconstruction):
         mapped(BLACK[:3], path)
     assert path.read_bytes() == before
@@ -106,7 +107,8 @@ def test_a_piece_of_a_map_has_a_file_of_its_own(stored, east, tmp_path):
         state = file.state()
         ids, pieces = state["keyframes"]["id"], np.repeat(state["trusted"], 2)
         pieces["last"][0], pieces["first"][1] = ids[len(ids) // 2 :][:2]
-        file.commit(state | {"trusted": pieces}, file.online())
+        file.stage(state | {"trusted": pieces}, file.online())
+        file.commit()
     assert main(["export", str(file.path), "--no-dense", "-o", f"{tmp_path}/out"]) == 0
     assert_stands_alone(piece := tmp_path / "out/other_maps/1", tmp_path / "alone")
     assert report(tmp_path / "alone")["frames"] == report(piece)["posed"]

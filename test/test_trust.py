@@ -9,10 +9,9 @@ from video_scenes import SMALL, run
 
 from acsfm_ros import Camera, Config, NoReconstruction, Reconstructor
 from acsfm_ros.cli import main
-from acsfm_ros.geometry.poses import angle_of, fit_similarity, invert, pose_from, scale_of, transform
+from acsfm_ros.geometry.poses import angle_of, fit_similarity, scale_of, transform
 from acsfm_ros.io import open_source
 from acsfm_ros.io.tum import read_tum
-from acsfm_ros.optimise.bundle import adjust
 from acsfm_ros.records import Frame, Quality, Stretch
 from acsfm_ros.sfm import IncrementalSfm
 from acsfm_ros.sfm.map.storage import DOUBT
@@ -29,23 +28,6 @@ def errors(model, truth):
     turns = true[:, :3, :3] @ ours[:, :3, :3].swapaxes(1, 2)
     off_deg = np.degrees(np.median(angle_of(turns[len(turns) // 2].T @ turns)))
     return ate_m, model.quality.position * scale_of(true_from_ours), np.sqrt(true[:, :3, 3].var(0).sum()), off_deg
-
-
-def test_draws_scatter_as_the_poses_of_noisy_bundles_do():
-    rng = np.random.default_rng(0)
-    points, poses = (
-        rng.uniform([-2, -1, 3], [2, 1, 6], (60, 3)),
-        pose_from(np.array([np.eye(3)] * 4), 0.4 * np.eye(4, 3)),
-    )
-    distances = np.linalg.norm(points, axis=1, keepdims=True)
-    rays, free = np.hstack([np.zeros((60, 3)), points / distances, 1 / distances]), np.arange(4) >= 2
-    pixels = np.stack([SMALL.project(transform(invert(pose), points)) for pose in poses], axis=1).reshape(-1, 2)
-    problem = poses, rays, SMALL.lens[None], np.tile(np.arange(4), 60), np.repeat(np.arange(60), 4)
-    draws = adjust(*problem, pixels, free=free, scale_px=100, iterations=1, draws=400).draws
-    noisy = [adjust(*problem, rng.normal(pixels), free=free, scale_px=100, iterations=5) for _ in range(400)]
-    shifts = np.array([each.world_from_cam[free, :3, 3] for each in noisy])
-    np.testing.assert_allclose(draws[:, 2:4, 3:].std(axis=0), shifts.std(axis=0), rtol=0.25)
-    assert not draws[:, [0, 1, 4]].any()
 
 
 @pytest.mark.parametrize("name", ["kitchen", "street", "fountain"])

@@ -6,6 +6,7 @@ import numpy as np
 
 from acsfm_ros.config import Config
 from acsfm_ros.geometry.poses import angle_of, fit_similarity, invert, move_cameras, scale_of
+from acsfm_ros.ingest import FrameIngest
 from acsfm_ros.sfm import IncrementalSfm
 from acsfm_ros.synthetic import CAMERA
 from acsfm_ros.system import System
@@ -46,10 +47,10 @@ class Keyframes(list):
 
 def run(frames, config=CONFIG, mask=None, sfm=None, stored=()):
     sfm = sfm or IncrementalSfm(config)
-    system = System(config, sfm, mask, stored[-1].id + 1 if stored else 0)
+    system, ingest = System(config, sfm), FrameIngest(config, mask, stored[-1].id + 1 if stored else 0)
     system.resume(stored)
     system.followers.append(keyframes := Keyframes())
-    return Run(sfm, list(map(system.add_frame, frames)), keyframes)
+    return Run(sfm, [system.add_frame(*ingest.add(frame)) for frame in frames], keyframes)
 
 
 def painted(frame, paint):

@@ -28,6 +28,8 @@ LOG_EDGES_PX = np.log10(EDGES_PX2) / 2
 LOG_SHARPEST_PX = math.log10(0.25)
 """Finer precision earns a model no rank, or the still pixels of a burnt-in clock would outrank a larger scene."""
 
+CONVINCING_LOG10_NFA = -6.0
+"""For a run that tests thousands of pairs or views, where one false model is too many."""
 LARGEST_SHARE = 0.03
 """No threshold exceeds this share of the image's diagonal."""
 

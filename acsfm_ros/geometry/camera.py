@@ -1,16 +1,23 @@
 """One camera for every lens. Pixel centres lie at whole numbers, as in OpenCV and ROS."""
 
 import math
-import os
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from ..calibration import read_calibration
 from ..errors import InputError
+from ..text import PathLike, naming
 from .lens import CY, FX, K1, LENS_SIZE, project_points, unproject_pixels
 
 COEFFICIENTS = {"plumb_bob": 5, "rational_polynomial": 8, "equidistant": 4}
+_MODELS = {
+    "": ("plumbbob", "radtan", "radialtangential", "brownconrady", "none"),
+    "rational_polynomial": ("rationalpolynomial",),
+    "equidistant": ("equidistant", "equi", "fisheye", "kannalabrandt", "kannalabrandt4"),
+}
 
 
 @dataclass(frozen=True)
@@ -54,11 +61,10 @@ class Camera:
         return cls(width, height, focal_px, focal_px, (width - 1) / 2, (height - 1) / 2, calibrated=False)
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str]) -> "Camera":
+    def from_file(cls, path: PathLike) -> "Camera":
         """Read a ROS (YAML or INI), Kalibr, EuRoC or OpenCV calibration file."""
-        from ..io.formats.calibration import read_calibration
-
-        return read_calibration(path)
+        with naming(f"calibration {path}"):
+            return stated_camera(*read_calibration(path))
 
     @property
     def size(self) -> tuple[int, int]:
@@ -97,3 +103,23 @@ class Camera:
     def bearings(self, pixels: np.ndarray) -> np.ndarray:
         """Unit rays (n, 3) in the optical frame through pixels (n, 2)."""
         return unproject_pixels(self.lens, np.require(pixels, np.float64, "CW"))
+
+
+class UnsizedCamera(Camera):
+    """From a file that names no image size: twice the principal point stands in until an image tells."""
+
+
+def stated_camera(size: tuple[int, int] | None, matrix: np.ndarray, model: str, distortion: np.ndarray) -> Camera:
+    """From what a file or a message states."""
+    fx, _, cx, _, fy, cy = matrix.ravel()[:6].tolist()
+    spelling = re.sub(r"[^a-z0-9]", "", model.lower())
+    if spelling and distortion.any():
+        model = next((name for name, spellings in _MODELS.items() if spelling in spellings), model)
+    else:
+        model = "equidistant" if spelling in _MODELS["equidistant"] else ""
+    model = model or ("rational_polynomial" if distortion[5:].any() else "plumb_bob")
+    for name, value, side in zip(("cx", "cy"), (cx, cy), size or (1e4, 1e4)):
+        if not 1 < value < side - 1:
+            raise InputError(f"{name} = {value:g} makes no sense: the principal point must lie inside the image")
+    width, height = size or (round(2 * cx), round(2 * cy))
+    return (Camera if size else UnsizedCamera)(width, height, fx, fy, cx, cy, model, tuple(distortion))

@@ -31,10 +31,14 @@ class PhotoIngest:
     def __init__(self, config: Config, mask: np.ndarray | None = None, first_keyframe: int = 0) -> None:
         """No feature is taken where `mask` (h, w), stretched to each photo, is zero."""
         self._mask = None if mask is None else (mask != 0).astype(np.uint8)
-        self._megapixels = max(PHOTO_MEGAPIXELS, config.work_megapixels)
+        self._megapixels = self.source_megapixels(config)
         self._first_keyframe = first_keyframe
         self._count = 0
         self._camera_ids: dict[Camera, int] = {}
+
+    @staticmethod
+    def source_megapixels(config: Config) -> float:
+        return max(PHOTO_MEGAPIXELS, config.work_megapixels)
 
     def describe(self, frame: Frame) -> Described:
         """The costly part of `add`. It changes nothing, so threads may describe several photos at once."""

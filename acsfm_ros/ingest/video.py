@@ -38,6 +38,11 @@ class FrameIngest:
         self._last: Keyframe | None = None
         self._sharpness, self._fresh_starts = 0.0, 0
 
+    @staticmethod
+    def source_megapixels(config: Config) -> float:
+        """A source may halve its frames while they stay above this. The stage halves them to below the setting."""
+        return config.work_megapixels / 4
+
     def add(self, frame: Frame) -> tuple[Tracks, Keyframe | None]:
         given = frame.camera or Camera.guess(*frame.grey.shape[::-1])
         if given != self._given:

@@ -26,11 +26,12 @@ from ..errors import InputError
 from ..geometry.camera import Camera
 from ..geometry.poses import Trajectory
 from ..records import Keyframe
+from ..sfm.stored import from_format_1
+from ..text import PathLike, naming
 from .locks import claim
-from .text import PathLike, naming
 
 APPLICATION_ID = int.from_bytes(b"ACSM", "big")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PAGE_BYTES = 16384
 CHUNK_BYTES = 2 * PAGE_BYTES
 JPEG_QUALITY = 88
@@ -55,6 +56,35 @@ class MapLocked(OSError):
     """Another program holds the file. Nothing is damaged, and the same call may succeed later."""
 
 
+@dataclasses.dataclass
+class _Array:
+    """A .npy file cut into its header and the chunks of its data, some of which the file does not have yet."""
+
+    header: bytes = b""
+    data: bytearray = dataclasses.field(default_factory=bytearray)
+    unwritten: set[int] = dataclasses.field(default_factory=set)
+
+    def take(self, array: np.ndarray) -> "_Array":
+        """Only the chunks that differ are copied."""
+        array, header = np.require(array, requirements="C"), BytesIO()
+        npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(array))
+        self.header, new = header.getvalue(), array.reshape(-1).view(np.uint8).data
+        if len(new) < len(self.data):
+            del self.data[len(new) - len(new) % CHUNK_BYTES :]
+        for start in range(0, len(new), CHUNK_BYTES):
+            if not self.data.startswith(chunk := new[start : start + CHUNK_BYTES], start):
+                self.data[start : start + len(chunk)] = chunk
+                self.unwritten.add(start // CHUNK_BYTES)
+        return self
+
+    def write(self, db: sqlite3.Connection, name: str) -> None:
+        db.execute("INSERT INTO arrays VALUES (?, ?)", (name, self.header))
+        for number in sorted(self.unwritten):
+            chunk = self.data[number * CHUNK_BYTES : (number + 1) * CHUNK_BYTES]
+            db.execute("INSERT OR REPLACE INTO chunks VALUES (?, ?, ?, ?)", (name, number, crc32(chunk), chunk))
+        db.execute("DELETE FROM chunks WHERE name = ? AND number * ? >= ?", (name, CHUNK_BYTES, len(self.data)))
+
+
 class MapFile:
     """Keyframes, the SfM's state and the poses as first published. Any thread may call it.
 
@@ -70,7 +100,7 @@ class MapFile:
         self._lock = threading.RLock()
         self._added: list[tuple[int, str, bytes, bytes]] = []
         self._culled: list[int] = []
-        self._saved: dict[str, bytearray] = {}
+        self._staged: dict[str, _Array] = {}
         with naming(f"map {path}"):
             self._claim = claim(self.path) if writable else None
             is_new = not self.path.stat().st_size
@@ -78,7 +108,7 @@ class MapFile:
             with self._connection() as db:
                 if is_new and writable:
                     db.executescript(_SCHEMA)
-                _check_format(db)
+                _format_of(db)
         except (InputError, OSError) as error:
             self.close()
             if isinstance(error, MapLocked):
@@ -108,36 +138,41 @@ class MapFile:
             self._culled += (culled := list(map(int, keyframes)))
             self._added[:-1] = [row for row in self._added[:-1] if row[0] not in culled]  # the last id stays used
 
-    def commit(
-        self,
-        state: Mapping[str, np.ndarray],
-        online: Trajectory,
-        given: Trajectory | None = None,
-        wait_s: float | None = None,
-    ) -> None:
-        """Write a checkpoint: the new keyframes and the chunks that changed. OSError leaves the last one in place."""
+    def stage(self, state: Mapping[str, np.ndarray], online: Trajectory, given: Trajectory | None = None) -> None:
+        """Take what has changed in these, for the next `commit`. They may change again as soon as this returns."""
         arrays = {f"sfm/{name}": array for name, array in state.items()}
         for name, poses in [("online", online), ("given", given or Trajectory())]:
             arrays |= {f"{name}/times": poses.times, f"{name}/world_from_cam": poses.world_from_cam}
         with self._lock:
+            self._staged = {name: self._staged.get(name, _Array()).take(array) for name, array in arrays.items()}
+
+    def commit(self, wait_s: float | None = None) -> None:
+        """Write a checkpoint: the new keyframes and what is staged. OSError leaves the last one in place."""
+        with self._lock:
             with self._connection(wait_s) as db, db:
                 db.execute("BEGIN EXCLUSIVE")
-                old, self._saved = self._saved, {}  # after a failure, nothing is taken as saved
+                db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
                 db.executemany("INSERT OR REPLACE INTO keyframes VALUES (?, ?, ?, ?)", self._added)
                 db.executemany("DELETE FROM keyframes WHERE id = ?", zip(self._culled))
                 db.execute("DELETE FROM arrays")
-                saved = {name: _write_array(db, name, arrays[name], old.get(name, bytearray())) for name in arrays}
+                for name, array in self._staged.items():
+                    array.write(db, name)
                 db.execute("DELETE FROM chunks WHERE name NOT IN (SELECT name FROM arrays)")
-            self._saved, self._added, self._culled = saved, [], []
+            self._added, self._culled = [], []
+            for array in self._staged.values():
+                array.unwritten.clear()
 
     def state(self) -> dict[str, np.ndarray] | None:
-        """For `IncrementalSfm`; None before the first checkpoint."""
+        """For the SfM, in the present format; None before the first checkpoint."""
         return self._arrays("sfm/") or None
 
-    def state_names(self) -> list[str]:
+    def has_state(self) -> bool:
         with self._connection() as db:
-            rows = db.execute("SELECT name FROM arrays WHERE name GLOB 'sfm/*'")
-            return [name.removeprefix("sfm/") for (name,) in rows]
+            return bool(db.execute("SELECT 1 FROM arrays WHERE name GLOB 'sfm/*'").fetchone())
+
+    def holds_photos(self) -> bool:
+        with self._connection() as db:
+            return bool(db.execute("SELECT 1 FROM arrays WHERE name IN ('sfm/pairs', 'sfm/photos/pairs')").fetchone())
 
     def online(self) -> Trajectory:
         return Trajectory(**self._arrays("online/"))
@@ -191,7 +226,8 @@ class MapFile:
                 part._added = [row for found in rows for row in found]
             with part._connection() as db, db:  # the state may still name ids that are left behind
                 db.execute("INSERT INTO sqlite_sequence VALUES ('keyframes', ?)", (self.next_keyframe() - 1,))
-            part.commit(state, online, self.given())
+            part.stage(state, online, self.given())
+            part.commit()
 
     def _arrays(self, prefix: str) -> dict[str, np.ndarray]:
         arrays = {}
@@ -201,9 +237,11 @@ class MapFile:
                 chunks = db.execute("SELECT crc32, data FROM chunks WHERE name = ? ORDER BY number", (name,)).fetchall()
                 if any(crc32(chunk) != check for check, chunk in chunks):  # kernels trust the indices in it
                     raise ValueError(f"{name} fails its checksum")
-                data = self._saved[name] = bytearray().join(chunk for _, chunk in chunks)
+                data = bytearray().join(chunk for _, chunk in chunks)
                 arrays[name.removeprefix(prefix)] = npy.read_array(BytesIO(header + data), allow_pickle=False)
-        return arrays
+                if self.writable:
+                    self._staged.setdefault(name, _Array(header, data))
+            return from_format_1(arrays) if prefix == "sfm/" and arrays and _format_of(db) == 1 else arrays
 
     @contextmanager
     def _connection(self, wait_s: float | None = None, blamed: Path | None = None) -> Iterator[sqlite3.Connection]:
@@ -232,25 +270,9 @@ def is_map_file(path: Path) -> bool:
     )
 
 
-def _check_format(db: sqlite3.Connection) -> None:
+def _format_of(db: sqlite3.Connection) -> int:
     if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
         raise InputError("not a map file of acsfm")
-    if (version := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT_VERSION:
-        raise InputError(f"it has format {version}, and this version of acsfm reads format {FORMAT_VERSION}")
-
-
-def _write_array(db: sqlite3.Connection, name: str, array: np.ndarray, saved: bytearray) -> bytearray:
-    """As a .npy file cut into its header and chunks. Only those that differ from `saved` are copied and written."""
-    array, header = np.require(array, requirements="C"), BytesIO()
-    npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(array))
-    db.execute("INSERT INTO arrays VALUES (?, ?)", (name, header.getvalue()))
-    data = array.reshape(-1).view(np.uint8).data
-    if len(data) < len(saved):
-        del saved[len(data) - len(data) % CHUNK_BYTES :]
-    starts = range(0, len(data), CHUNK_BYTES)
-    for number, start in enumerate(starts):
-        if not saved.startswith(chunk := data[start : start + CHUNK_BYTES], start):
-            saved[start : start + len(chunk)] = chunk
-            db.execute("INSERT OR REPLACE INTO chunks VALUES (?, ?, ?, ?)", (name, number, crc32(chunk), chunk))
-    db.execute("DELETE FROM chunks WHERE name = ? AND number >= ?", (name, len(starts)))
-    return saved
+    if (version := db.execute("PRAGMA user_version").fetchone()[0]) not in (1, FORMAT_VERSION):
+        raise InputError(f"it has format {version}, and this version of acsfm reads formats 1 to {FORMAT_VERSION}")
+    return int(version)

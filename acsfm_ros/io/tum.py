@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..geometry.poses import Trajectory, pose_from, quaternion_of, rotation_of
-from .text import PathLike, naming, read_text
+from ..text import PathLike, naming, read_text
 
 MAX_TRAJECTORY_MB = 256
 COLUMNS = "timestamp tx ty tz qx qy qz qw"

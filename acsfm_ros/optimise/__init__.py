@@ -1,1 +1,1 @@
-"""Bundle adjustment, and how uncertain its result is."""
+"""The adjuster and its factors, the pose graph, and how uncertain a result is."""

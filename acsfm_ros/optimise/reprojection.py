@@ -1,8 +1,7 @@
 """The errors of a bundle's observations, and the normal equations that they give.
 
 A view's observations go through in chunks. A chunk is a table on the stack with one column for each quantity, so the
-arithmetic runs in vectors. A free pose and a free lens are each one block of six unknowns; a lens's are log f, k1, k2,
-cx / f, cy / f and padding. A point's three are two turns of its ray, and rho.
+arithmetic runs in vectors. A point's three unknowns are two turns of its ray, and rho.
 """
 
 import math
@@ -11,10 +10,10 @@ import numba
 import numpy as np
 
 from ..geometry.lens import CX, CY, FISHEYE, FX, FY, K1, K2, LENS_SIZE, in_front
-from ..geometry.rays import RHO, into_camera, pose_row, sight, tangents, weighted_error
+from ..geometry.rays import RHO, into_camera, marks_of, pose_row, sight, tangents, weighted_error
 from ..geometry.skyline import U
 from ..geometry.solvers.memory import Pointer, past, stack
-from ..jit import Bool1, F32x2, F64x1, F64x2, F64x3, I32x1, I32x2, I64x1, helper, inline
+from ..jit import Bool1, F32x2, F64x1, F64x2, F64x3, I32x1, I32x2, I64x1, helper, inline, kernel
 
 BEHIND_PX = 1e3
 """The error of a point behind its camera."""
@@ -26,16 +25,34 @@ RAY, MARK, LENGTH, ROOT, RADIUS, ERROR, POINT, POSE, LENS, COLUMNS = 0, 7, 12, 1
 TABLE = CHUNK * COLUMNS
 
 
-@helper
+class Reprojection:
+    """Observation i says that the pose views[i] sees the ray points[i] at pixels[i], which may be marks.
+
+    The cost is  sum s^2 log(1 + |projection - pixel|^2 / s^2) + sum w (rho - rho0)^2.  `scales_px` holds s for each
+    pose, and `depth_priors` rho0 and w for each ray, to hold the depths that no parallax measures. `points` must not
+    decrease.
+    """
+
+    def __init__(
+        self, views: np.ndarray, points: np.ndarray, pixels: np.ndarray,
+        lens_of_view: np.ndarray, scales_px: np.ndarray, depth_priors: np.ndarray,
+    ) -> None:  # fmt: skip
+        self.views, self.points = np.asarray(views, np.int32), np.asarray(points, np.int32)
+        self.marks, self.lens_of_view = marks_of(pixels), lens_of_view
+        self.scales_px, self.depth_priors = scales_px, depth_priors
+
+
+@kernel
 def measure(
-    poses: F64x3, rays: F64x2, lenses: F64x2, blocks: I64x1, lens_of: I64x1, scales: F64x1, parts: Bool1,
-    view_starts: I64x1, order: I32x1, points: I32x1, pixels: F32x2, tie_of: I32x2, errors: F64x1,
-    linearise: bool, matrix: F64x1, origins: I64x1, rhs: F64x1, ties: F64x3, own: F64x2,
+    poses: F64x3, rays: F64x2, lenses: F64x2, pose_blocks: I64x1, lens_blocks: I64x1,
+    lens_of: I64x1, scales: F64x1, parts: Bool1, view_starts: I64x1, order: I32x1, points: I32x1, pixels: F32x2,
+    priors: F64x2, coupling_of: I32x2, errors: F64x1,
+    linearise: bool, matrix: F64x1, origins: I64x1, rhs: F64x1, couplings: F64x3, own: F64x2,
 ) -> float:  # fmt: skip
     """Gives the robust cost and fills `errors`. `order` lists the observations by view, from `view_starts`.
 
     With `linearise` it adds to the free blocks' `matrix` and `rhs`, to each point's `own` lower triangle and gradient,
-    and to the `ties` (3, 6) between a point and a block, which `tie_of` names for each observation's pose and lens.
+    and to the `couplings` (3, 6) of a point and a block, which `coupling_of` names for an observation's pose and lens.
     """
     room, lens, pose = stack(TABLE, np.float64), stack(LENS_SIZE, np.float64), stack(16, np.float64)
     table, cost = numba.farray(room, (CHUNK, COLUMNS)), 0.0
@@ -46,7 +63,7 @@ def measure(
             lens[c] = lenses[lens_of[view], c]
         for c in range(16):
             pose[c] = poses[view, c // 4, c % 4]
-        pose_block, lens_block = blocks[view], blocks[len(poses) + lens_of[view]]
+        pose_block, lens_block = pose_blocks[view], lens_blocks[lens_of[view]]
         product, softness = 1.0, scales[view] ** 2
         for begin in range(view_starts[view], view_starts[view + 1], CHUNK):
             chunk = order[begin : min(begin + CHUNK, view_starts[view + 1])]
@@ -88,11 +105,13 @@ def measure(
                 for c in range(6):
                     rhs[6 * block + c] += _sum(room, lanes, column + c, 6, ERROR, 1)
                 for k in range(count):
-                    tie = U(tie_of[U(chunk[k]), kind])
+                    coupling = U(coupling_of[U(chunk[k]), kind])
                     for r in range(3):
                         for c in range(6):
-                            ties[tie, r, c] += _product(table, k, POINT + r, 3, column + c, 6)
+                            couplings[coupling, r, c] += _product(table, k, POINT + r, 3, column + c, 6)
         cost += softness * math.log(product)
+    for point in range(len(rays)):
+        cost += priors[point, 1] * (rays[point, RHO] - priors[point, 0]) ** 2
     return cost
 
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .bundle import Adjusted
+from .adjuster import Adjusted
 from .reprojection import BEHIND_PX
+from .state import Kind
 
 DRAWS = 16
 INFLATION, GROWTH, MOST_VIEWS = 0.6, 0.75, 100
@@ -40,10 +41,10 @@ class Draws:
     """`adjusted` was made with DRAWS draws. Observation i is of the pose views[i] and the ray points[i]."""
 
     def __init__(self, adjusted: Adjusted, views: np.ndarray, points: np.ndarray) -> None:
-        self._poses, order = adjusted.world_from_cam, np.argsort(views, kind="stable")
+        self._poses, order = adjusted.state.poses, np.argsort(views, kind="stable")
         self._views, self._errors_px = views[order], adjusted.errors_px[order]
         self._parallax_px = adjusted.parallax_px[points[order]]
-        poses, lenses = np.split(adjusted.draws, [len(self._poses)], axis=1)
+        poses, lenses = adjusted.draws[Kind.POSE], adjusted.draws[Kind.LENS]
         self._draws = np.einsum("kij,dksj->sdki", self._poses[:, :3, :3], poses.reshape(DRAWS, -1, 2, 3))
         self._bends = np.zeros_like(self._draws)
         self._focal = float(np.sqrt(np.square(lenses[..., 0]).mean(axis=0).max()))

@@ -9,7 +9,7 @@ from ..config import Config
 from ..records import Keyframe, MapUpdate, Outcome, PairRequest, TwoView
 from .belief import SAMPLE_SIZE, Belief, RatioTestPrior
 from .proposals import Proposals
-from .walks import PoseGraph
+from .walks import ViewGraph
 
 FIRST_BATCH, BATCH_GROWTH = 32, 3
 """Samples are drawn best match first, so a model mostly comes long before a whole batch is spent."""
@@ -36,7 +36,7 @@ class PairScheduler:
 
     def __init__(self, config: Config) -> None:
         self._proposals = Proposals()
-        self._graph = PoseGraph()
+        self._graph = ViewGraph()
         self._ratio_test_prior = RatioTestPrior()
         self._candidates: dict[tuple[int, int], Candidate] = {}
         self._queue: list[tuple[float, tuple[int, int]]] = []
@@ -53,6 +53,7 @@ class PairScheduler:
 
     def add_update(self, update: MapUpdate) -> None:
         self._proposals.add_update(update)
+        self._graph.mapped = update
         for keyframe in update.culled.tolist():
             if self._proposed.pop(keyframe, None) is not None:
                 self._proposals.remove(keyframe)

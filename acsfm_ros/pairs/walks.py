@@ -1,9 +1,12 @@
-"""The pose graph, and A* walks through it that predict the pose of a new pair (Barath et al., CVPR 2021).
+"""The graph of verified pairs, and A* walks through it that predict the pose of a new pair (Barath et al., CVPR 2021).
 
 An edge's translation has no length of its own. Each view therefore keeps the depths of its features in a unit of its
 own, and a new edge is measured in the units of both its views by the features that it shares with them. Edges are
 then similarities, and the pose along a walk is their product. Unlike a triangle of directions, this holds when the
 centres are collinear.
+
+A video's neighbours are tracked, not paired, and the SfM has composed and adjusted those edges already. So between two
+keyframes of one map, the walk is their relative pose there.
 """
 
 import functools
@@ -13,8 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..geometry.poses import pose_from
-from ..records import TwoView
+from ..geometry.poses import invert, pose_from
+from ..records import MapUpdate, TwoView
 
 QUALITY_WEIGHT = 0.8
 """Of a walk's worst inlier ratio, against its views' best similarity to the target."""
@@ -28,12 +31,13 @@ class Edge(NamedTuple):
     end_from_start: np.ndarray
 
 
-class PoseGraph:
+class ViewGraph:
     def __init__(self) -> None:
         self._edges: dict[int, dict[int, Edge]] = {}
         self._depths: dict[int, np.ndarray] = {}
         self._component: dict[int, set[int]] = {}
         """Views that are, or once were, connected share one set."""
+        self.mapped: MapUpdate | None = None
 
     def add_view(self, view: int, features: int) -> None:
         self._edges[view], self._depths[view] = {}, np.full(features, np.nan, np.float32)
@@ -67,6 +71,11 @@ class PoseGraph:
 
     def walks(self, start: int, target: int, similarity: dict[int, float]) -> np.ndarray:
         """(w, 4, 4) target_from_start along the best few walks. `similarity` is that of views to the target, 0 to 1."""
+        if mapped := self.mapped:
+            own = np.isin(mapped.keyframes, [start, target])
+            if own.sum() == 2 and np.ptp(mapped.map_ids[own]) == 0:
+                first, second = mapped.world_from_cam[own][:: 1 if start < target else -1]
+                return (invert(second) @ first)[None]
         if self._component[start] is not self._component[target]:
             return NO_WALKS
         arrivals = self._edges[target]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..acransac import EssentialRun, RelativePoseFit, estimate_fundamental
+from ..acransac.nfa import CONVINCING_LOG10_NFA
 from ..config import Config
 from ..geometry.camera import Camera
 from ..geometry.poses import angle_of, invert
@@ -16,8 +17,6 @@ from ..records import Keyframe, MapUpdate, Outcome, PairRequest, TwoView
 from .hashing import more_matches
 
 DISTINCT_RATIO = 0.8
-CONVINCING_LOG10_NFA = -6.0
-"""A run tests thousands of pairs, and one false edge is too many."""
 LOOSE_SHARE, LOOSE_LOG10_NFA = 0.005, -0.5
 """Rows of windows fit many poses roughly. A threshold over this share of the diagonal needs this NFA per inlier."""
 OVERRULING_LOG10_NFA, CONTRARY_RAD = -50.0, math.radians(15)
@@ -62,7 +61,7 @@ class PoseEstimator:
             return _no_model(request, 0, 0.0)
         matches, distinct_ratio = self._match(request, first, second)
         tentative, iterations = len(matches), request.iterations * (distinct_ratio >= request.least_distinct_ratio)
-        if not iterations and not len(request.walks):
+        if not iterations and not (len(request.walks) and first.is_photo):  # a video has a walk for most pairs
             return _no_model(request, tentative, distinct_ratio)
         pixels = first.pixels.take(matches[:, 0], axis=0), second.pixels.take(matches[:, 1], axis=0)
         cameras = self._cameras[first.camera_id], self._cameras[second.camera_id]

@@ -11,9 +11,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ...errors import InputError, NoReconstruction
+from ...text import naming
 from ..locks import is_claimed, lock_file
 from ..map_file import MapFile
-from ..text import naming
 from .written import (
     CAMERA,
     DENSE_FILES,

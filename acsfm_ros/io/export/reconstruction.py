@@ -15,12 +15,12 @@ import numpy as np
 from ...geometry.camera import Camera
 from ...geometry.poses import Trajectory, pose_from
 from ...records import DenseModel, DepthMap, Keyframe, SparseModel
-from ...sfm.extract import state_of_one_map
+from ...sfm.stored import state_of_one_map
+from ...text import PathLike
 from ..formats.calibration import write_calibration
 from ..formats.colmap import write_colmap
 from ..formats.ply import write_ply
 from ..map_file import MapFile
-from ..text import PathLike
 from ..tum import write_tum
 from .grid import OccupancyGrid, occupancy_grid, write_grid
 from .output import Output
@@ -42,7 +42,7 @@ class Reconstruction:
     facts: dict[str, Any] = field(default_factory=dict)
     """What the host adds to the report: timings, dropped frames, notes."""
     newest: Keyframe | None = None
-    """This run's last video keyframe, whose camera may not be the stored map's."""
+    """This run's last keyframe, whose camera may not be the stored map's."""
     other_surfaces: Mapping[int, tuple[DenseModel, OccupancyGrid | None]] = field(default_factory=dict)
     """By map id: `dense` and `grid` of the other maps."""
     inputs: tuple[Path, ...] = ()
@@ -68,7 +68,7 @@ class Reconstruction:
     @property
     def camera(self) -> Camera:
         """The calibration used or found, at the input's resolution; of several, the one that took most keyframes."""
-        if (newest := self.newest) and newest.camera_id in self.sparse.cameras:
+        if (newest := self.newest) and not newest.is_photo and newest.camera_id in self.sparse.cameras:
             return self.sparse.cameras[newest.camera_id].resized(*newest.input_size)
         fields = self.map_file.keyframe_fields()
         uses = Counter((fields[k]["camera_id"], *fields[k]["input_size"]) for k in self._stored().keyframes.tolist())

@@ -19,8 +19,8 @@ from ...dense.anchors.patches import HOG_SIZE
 from ...dense.anchors.training import LEAST_TRAINING_FRAMES, Progress, train
 from ...errors import InputError
 from ...geometry.camera import Camera
+from ...text import PathLike, naming
 from ..sources.rgbd import read_rgbd
-from ..text import PathLike, naming
 
 VERSION = 1
 MAX_UNPACKED_MB = 256

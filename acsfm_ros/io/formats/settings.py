@@ -8,7 +8,7 @@ import yaml
 
 from ...config import Config
 from ...errors import InputError
-from ..text import PathLike, naming, parse_yaml, read_text
+from ...text import PathLike, naming, parse_yaml, read_text
 
 MAX_SETTINGS_MB = 1
 MAX_MASK_MB = 256

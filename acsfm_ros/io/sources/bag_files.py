@@ -12,7 +12,7 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from ...errors import InputError
-from ..text import natural_order, parse_yaml
+from ...text import natural_order, parse_yaml
 
 TRANSFORMS = "tf2_msgs/msg/TFMessage"
 

@@ -11,8 +11,8 @@ from PIL import Image
 from ...errors import InputError
 from ...geometry.camera import Camera
 from ...records import Frame
+from ...text import naming, natural_order
 from ..export.written import written_files
-from ..text import naming, natural_order
 from .images import ImageDecoder, read_header
 from .source import Source
 

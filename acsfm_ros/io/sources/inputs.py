@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ...errors import InputError
 from ...geometry.camera import Camera
-from ..text import PathLike, naming, natural_order
+from ...text import PathLike, naming, natural_order
 from .source import Source
 
 BAG_SUFFIXES = (".bag", ".bag.active", ".mcap", ".db3")

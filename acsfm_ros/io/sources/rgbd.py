@@ -13,11 +13,12 @@ from typing import Any
 import cv2
 import numpy as np
 
+from ...calibration import MAX_CALIBRATION_MB
 from ...dense.anchors.database import RgbdFrame
 from ...errors import InputError
-from ...geometry.camera import Camera
-from ..formats.calibration import MAX_CALIBRATION_MB, UnsizedCamera, fit_camera, read_calibration
-from ..text import PathLike, naming, read_text
+from ...geometry.camera import Camera, UnsizedCamera
+from ...text import PathLike, naming, read_text
+from ..formats.calibration import fit_camera
 from .folder import SUFFIXES, natural_order
 from .images import read_header
 
@@ -114,7 +115,7 @@ def _pair_by_time(colours: list[tuple[float, Path]], depths: list[tuple[float, P
 
 def _folder_camera(folder: Path) -> Camera | None:
     if (folder / "camera.yaml").exists():
-        return read_calibration(folder / "camera.yaml")
+        return Camera.from_file(folder / "camera.yaml")
     for file in (folder / "camera-intrinsics.txt", folder.resolve().parent / "camera-intrinsics.txt"):
         if file.exists():
             with naming(file):

@@ -13,8 +13,8 @@ from ...geometry.camera import Camera
 from ...geometry.poses import Trajectory
 from ...records import Frame
 from ...records.frames import OwnColour
+from ...text import naming
 from ..formats.calibration import fit_camera
-from ..text import naming
 
 MAX_MEGAPIXELS = 120
 RESTART_S = 1.0

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from ...errors import InputError
 from ...geometry.camera import Camera
-from ...ingest import FrameIngest, are_photos
-from ...ingest.photos import PHOTO_MEGAPIXELS, PhotoIngest
+from ...ingest import are_photos
 from ...io import Source, open_source
 from ...io.formats.settings import read_mask
 from ...io.sources.images import ImageDecoder
 from ...io.sources.source import halved
+from ...media import PHOTOS, VIDEO, medium_of
 from ...records import Frame
 from ..background import Background
 from ..node import ERROR, LATCHED, OK, WARN, ClientNode, Status
@@ -56,12 +56,13 @@ class IngestNode(ClientNode):
         self._changed = threading.Condition()
         self._stream: Stream | None = None
         self._arrivals: deque[Arrival] = deque(maxlen=QUEUED_IMAGES)
-        self._paused = self._ended = self._photos = False
+        self._paused = self._ended = False
+        self._medium = VIDEO
         self._received = self._sent = 0
         self._dropped = Counter({"shed": 0, "late": 0, "damaged": 0})
         self._load = Load()
         self._last_image, self._fault = -math.inf, ""
-        self._megapixels = settings.work_megapixels / 4  # the stage halves frames until they are below the setting
+        self._megapixels = VIDEO.ingest.source_megapixels(settings.config)
         self._decoder = ImageDecoder()
         self._frames = self.channel(FRAMES)
         self._tracks_image = TracksImage(self)
@@ -75,10 +76,8 @@ class IngestNode(ClientNode):
 
     def start(self) -> None:
         if self._source:
-            self._photos = are_photos(self._source.samples(), self._source.length)
-            self._source.megapixels = (
-                max(self.settings.work_megapixels, PHOTO_MEGAPIXELS) if self._photos else self._megapixels
-            )
+            self._medium = medium_of(are_photos(self._source.samples(), self._source.length))
+            self._source.megapixels = self._medium.ingest.source_megapixels(self.settings.config)
             Background("source").put(self._read, self._source)
         if not self._source or self._source.live:
             Background(self.role).put(self._take_arrivals)
@@ -90,14 +89,14 @@ class IngestNode(ClientNode):
             if epoch != self.epoch or bulletin.ingest != self.worker:
                 self.epoch, self._stream = epoch, None
             if bulletin.ingest == self.worker and not self._stream and self._frames.get_subscription_count():
-                kind = PhotoIngest if self._photos else FrameIngest
-                self._stream = Stream(epoch, kind(self.settings.config, self._mask, bulletin.next_keyframe))
+                stage = self._medium.ingest(self.settings.config, self._mask, bulletin.next_keyframe)
+                self._stream = Stream(epoch, stage)
                 if self._topics:
                     self._topics.match()
             self._changed.notify_all()
 
     def hello(self) -> Hello:
-        return replace(super().hello(), photos=self._photos, overloaded=self._load.is_excessive)
+        return replace(super().hello(), photos=self._medium is PHOTOS, overloaded=self._load.is_excessive)
 
     def beat(self) -> None:
         missed = self._topics.images.missed if self._topics else 0
@@ -157,7 +156,7 @@ class IngestNode(ClientNode):
                 self._on_image(frame)
                 continue
             self._received += 1
-            if speed and not self._photos:
+            if speed and self._medium.sfm.IS_TIMED:
                 due += min(max(frame.time - before, 0), 1) / speed
                 due, before = max(due, time.monotonic()), frame.time
                 time.sleep(max(due - time.monotonic(), 0))

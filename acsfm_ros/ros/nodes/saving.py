@@ -8,6 +8,7 @@ from pathlib import Path
 from ...errors import InputError, NoReconstruction
 from ...io.export.reconstruction import Reconstruction
 from ...io.map_file import LOCK_WAIT_S
+from ...media import PHOTOS
 from ...records import MapUpdate, SparseModel
 from ..background import Background
 from ..transport.feeds import Feeds
@@ -48,7 +49,7 @@ class Saver:
         while self._feeds.is_gathering:  # a short file may end before the slowest node has started
             time.sleep(POLL_S)
         try:
-            if drain or mapping.photos:
+            if drain or mapping.journal.is_collecting:
                 self._drain_pairs(mapping)
             frames = mapping.frames
             finished = self._mapper.call(lambda: (*mapping.finish(), mapping.doubt)) if mapping.update else None
@@ -60,8 +61,11 @@ class Saver:
             update, sparse, doubt = finished
             exported = self._surface(mapping, update, sparse) if self._dense else None
             dense, grid, others = (exported.dense, exported.grid, exported.others) if exported else (None, None, {})
-            facts = {"photos": mapping.photos, "processing_s": round(time.perf_counter() - mapping.opened_at, 3)}
-            result = Reconstruction(sparse, mapping.file, mapping.online(), dense, grid, facts, None, others)
+            facts = {
+                "photos": mapping.medium is PHOTOS,
+                "processing_s": round(time.perf_counter() - mapping.opened_at, 3),
+            }
+            result = Reconstruction(sparse, mapping.file, mapping.recorder.online(), dense, grid, facts, None, others)
             with self._writing:
                 result.save(target := folder(), overwrite=True)
                 mapping.exported_frames = frames

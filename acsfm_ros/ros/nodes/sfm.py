@@ -12,6 +12,7 @@ import numpy as np
 from geometry_msgs.msg import PoseStamped
 from std_srvs.srv import SetBool
 
+from ...media import medium_of
 from ...records import Keyframe, Pose, State, TwoView
 from ..background import Background, release_memory
 from ..node import ERROR, LATCHED, OK, WARN, StageNode, Status
@@ -154,7 +155,7 @@ class SfmNode(StageNode):
         if record.keyframe:
             mount = self._robot.mount() if record.base_from_cam is None else record.base_from_cam
             self._map(mapping, self._add_keyframe, mapping, record.keyframe, record.stamp_ns, mount)
-        elif mapping.is_checkpoint_due and not self._mapper.backlog:
+        elif mapping.recorder.is_due and not self._mapper.backlog:
             self._map(mapping)
         if pose.frame % protocol.PROGRESS_FRAMES == 0:
             self._report(mapping, frame=pose.frame)
@@ -209,13 +210,13 @@ class SfmNode(StageNode):
                 if job:
                     job(*arguments)
                 self._feeds.serve(mapping.epoch, mapping.journal)
-                if mapping.is_checkpoint_due:
+                if mapping.recorder.is_due:
                     mapping.checkpoint()
 
         self._mapper.put(run)
 
     def _add_keyframe(self, mapping: Mapping, keyframe: Keyframe, stamp_ns: int, mount: np.ndarray | None) -> None:
-        if mount is not None and not mapping.photos:
+        if mount is not None:
             mapping.sfm.set_mount(mount)
         mapping.add_keyframe(keyframe, stamp_ns)
         self._report(mapping, keyframe=keyframe.id)
@@ -230,7 +231,7 @@ class SfmNode(StageNode):
         if self._mapping:
             self._mapping.restart()
         else:
-            self._adopt(self._store.first(epoch, hello.photos))
+            self._adopt(self._store.first(epoch, medium_of(hello.photos)))
         self._begin(hello.worker)
         self._opening = False
 

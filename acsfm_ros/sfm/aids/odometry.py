@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...arrays import evenly, grown
 from ...geometry.poses import Trajectory, angle_of, invert
-from ..map.storage import grown
 from .clocks import STEPS_S, clocks_of, delay_words, likely_delays, seems_that, span_words
 from .legs import STOPS, Legs, Match
 from .lever import find_lever
@@ -194,7 +194,7 @@ class Odometry:
 
 
 def _thinned(legs: Legs) -> Legs:
-    return legs[np.linspace(0, len(legs) - 1, min(SAMPLED, len(legs))).astype(int)]
+    return legs[evenly(len(legs), SAMPLED)]
 
 
 def _shifted(poses: np.ndarray, lever_m: np.ndarray) -> np.ndarray:

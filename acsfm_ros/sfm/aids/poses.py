@@ -6,12 +6,12 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from ...arrays import common
 from ...errors import ContradictedPoses
 from ...geometry.poses import Trajectory
 from ...records import Keyframe
 from ...records.quality import Quality
-from ..photos.map import PhotoMap
-from ..video.tracker import common
+from ..map import Map
 from .clocks import REACH_S, clocks_of, seems_that, span_words
 from .glimpses import CORNERS, Glimpse, Glimpses, glimpse_of
 from .readings import SAMPLED, Reading, best_reading, turns_agree
@@ -85,23 +85,22 @@ class PoseCheck:
         if self._first_s is not None:
             self._judge_video(final=True)
 
-    def judge_photos(self, photos: PhotoMap, views: np.ndarray) -> None:
-        """By the verified pairs that these views are in."""
-        times, ends = photos.views["time"], photos.pairs["views"]
-        self._first_s, self._calibrated = times[views].min(), all(photos.camera(view).calibrated for view in views)
-        self._has_met = any(self._reading.poses.at(time) is not None for time in times[views])
-        pairs = np.flatnonzero(np.isin(ends, views).all(axis=1) & (photos.pairs["links"] >= CORNERS))
-        if not len(pairs):
+    def judge_photos(self, world: Map, rows: np.ndarray, matched: dict[tuple[int, int], np.ndarray]) -> None:
+        """By the pixels (2, m, 2) that are matched in pairs of these rows."""
+        times = world.keyframes["time"]
+        self._first_s, self._calibrated = times[rows].min(), all(world.camera_of(row).calibrated for row in rows)
+        self._has_met = any(self._reading.poses.at(time) is not None for time in times[rows])
+        ends = np.array([pair for pair, pixels in matched.items() if pixels.shape[1] >= CORNERS])
+        if not len(ends):
             return self._check_times(None, final=True)
         glimpses = Glimpses.of(
-            glimpse_of(times[ends[p]], list(map(photos.camera, ends[p])), photos.pixels[photos.pair_links[p].T])
-            for p in pairs
+            glimpse_of(times[pair], list(map(world.camera_of, pair)), matched[pair[0], pair[1]]) for pair in ends
         )
         self._check_times(glimpses, final=True)
         excess = self._excess(glimpses)
         known = np.isfinite(excess)
         if known.any():
-            self._judge(glimpses[known], _cut_off(ends[pairs[known]], excess[known]), with_rivals=True)
+            self._judge(glimpses[known], _cut_off(ends[known], excess[known]), with_rivals=True)
 
     def _judge_video(self, final: bool) -> None:
         glimpses = Glimpses.of(self._glimpses) if self._glimpses else None

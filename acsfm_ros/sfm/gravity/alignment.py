@@ -1,13 +1,14 @@
-"""Keeps a video's maps level as they grow, by the camera's mount if it is known, else by the scene."""
+"""Keeps maps level as they grow, by the camera's mount if it is known, else by the scene."""
 
 import cv2
 import numpy as np
 
+from ...arrays import evenly
 from ...geometry.poses import pose_from
-from ..map.storage import MEASURED_PX, Map
+from ...records import Keyframe
+from ..map import Map
 from . import Gravity, find_segments, from_mount, from_scene
 from .axes import unit
-from .habit import evenly
 
 KNOWN = np.dtype([("map", "i4"), ("keyframes", "i4"), ("up", "f8", 3), ("error_deg", "f8")])
 """What was last found of a map: its size then, its up, and the error of the direction that it takes for up."""
@@ -24,9 +25,9 @@ POINT_VIEWS = 32
 
 
 class GravityAlignment:
-    def __init__(self, world: Map, state: dict[str, np.ndarray] | None = None, is_given: bool = False) -> None:
+    def __init__(self, world: Map, state: dict[str, np.ndarray] | None) -> None:
         """A stored map keeps its axes, and so does one whose poses are given."""
-        self._world, self._stored, self._is_given = world, world.count, is_given
+        self._world = world
         self.base_from_cam: np.ndarray | None = None
         self._segments: dict[int, np.ndarray] = {}
         self._known = {int(entry["map"]): entry for entry in (state or {}).get("gravity", ())}
@@ -34,12 +35,11 @@ class GravityAlignment:
     def state(self) -> dict[str, np.ndarray]:
         return {"gravity": np.array(list(self._known.values()), KNOWN)}
 
-    def look_at(self, keyframe: int, image: np.ndarray) -> None:
-        """Show it the image of the newest keyframe."""
-        age = keyframe - self._world.keyframes["map"][-1]
-        is_due = keyframe - next(reversed(self._segments), -1) > age // THINNING
+    def look_at(self, keyframe: Keyframe, age: int) -> None:
+        """Show it the newest keyframe, which comes so many after the first of its map."""
+        is_due = keyframe.id - next(reversed(self._segments), -1) > age // THINNING
         if is_due and self.base_from_cam is None and not self._world.frozen:
-            self._segments[keyframe] = find_segments(image)
+            self._segments[keyframe.id] = find_segments(keyframe.image)
 
     def up(self, rows: np.ndarray) -> np.ndarray:
         """The unit vector in the map of these rows. It is not z where the map has been left to lean."""
@@ -52,18 +52,18 @@ class GravityAlignment:
     def correction(self, rows: np.ndarray, final: bool) -> np.ndarray:
         """The rotation that levels a map: when it starts, when it has grown and surely leans, and at the end."""
         first = self._world.keyframes[rows[0]]
-        known = self._known.get(int(first["map"]))
+        known, is_stored = self._known.get(int(first["map"])), first["map"] in self._world.stored
         if known is not None:
             is_sure = known["error_deg"] < SURE_DEG and known["keyframes"] >= SURE_KEYFRAMES
             growth = 4 if self.base_from_cam is None and is_sure else 2
-            if rows[0] < self._stored or (len(rows) < growth * known["keyframes"] and not final):
+            if is_stored or (len(rows) < growth * known["keyframes"] and not final):
                 return np.eye(3)
         gravity = self._estimate(rows)
         lean = np.arccos(np.clip(gravity.up[2], -1, 1))
         reach = np.linalg.norm(self._world.poses[rows[-1], :3, 3]) / first["distance"]
         is_exact = first["metric"] or self.base_from_cam is not None
         is_due = lean > (TOLERATED_METRIC_RAD if is_exact else TOLERATED_RAD) and gravity.is_better_than(Z)
-        is_free = rows[0] >= self._stored and not self._is_given
+        is_free = not is_stored and not self._world.is_given(rows)
         if is_free and (final or known is None or lean * reach < UNNOTICED or is_due):
             self._note(rows, Z, gravity.error_deg(gravity.up))
             return cv2.Rodrigues(lean * unit(np.array([gravity.up[1] + 1e-12, -gravity.up[0], 0])))[0]
@@ -71,18 +71,17 @@ class GravityAlignment:
         return np.eye(3)
 
     def _last(self, rows: np.ndarray) -> np.void:
-        map_id = int(self._world.keyframes["map"][rows[0]])
-        if map_id not in self._known:
+        if (map_id := self._world.map_of(rows)) not in self._known:
             self._leave(rows, self._estimate(rows))
-        elif self._is_given:
+        elif self._world.is_given(rows):
             self.correction(rows, final=False)
         return self._known[map_id]
 
     def _leave(self, rows: np.ndarray, gravity: Gravity) -> None:
-        self._note(rows, gravity.up, gravity.error_deg(gravity.up if self._is_given else Z))
+        self._note(rows, gravity.up, gravity.error_deg(gravity.up if self._world.is_given(rows) else Z))
 
     def _note(self, rows: np.ndarray, up: np.ndarray, error_deg: float) -> None:
-        map_id = int(self._world.keyframes["map"][rows[0]])
+        map_id = self._world.map_of(rows)
         self._known[map_id] = np.array([(map_id, len(rows), up, error_deg)], KNOWN)[0]
 
     def _estimate(self, rows: np.ndarray) -> Gravity:
@@ -93,9 +92,7 @@ class GravityAlignment:
         segments = {
             i: (world.camera_of(rows[i]), self._segments[key]) for i, key in enumerate(ids) if key in self._segments
         }
-        points = world.points_of(rows[evenly(len(rows), POINT_VIEWS)])
-        is_solid = (world.points["parallax_px"][points] > 2 * MEASURED_PX) & (world.views[points] >= min(3, len(rows)))
-        return from_scene(world.poses[rows], segments, world.points["ray"][points[is_solid]])
+        return from_scene(world.poses[rows], segments, world.solid_rays(rows[evenly(len(rows), POINT_VIEWS)]))
 
 
 def base_at_origin(world_from_base: np.ndarray) -> np.ndarray:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...arrays import evenly
 from ...geometry.camera import Camera
 from ...geometry.rays import RHO, positions
 from .axes import Axis, cross, distinct, plane_axes, unit, vanishing_axes
-from .habit import Habit, evenly
+from .habit import Habit
 
 MOST_VIEWS, MOST_POINTS = 16, 600
 FIXED_RAD = 0.002

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ...arrays import evenly
+
 ROLL_RAD, NADIR_RAD = 0.06, 0.04
 """The usual errors of holding the horizon level, and of pointing straight down."""
 PITCH_SINES = np.sin(np.radians([-90, -75, -60, -45, -20, 0, 15, 30, 90]))
@@ -51,11 +53,6 @@ class Habit:
         nod = (self._gaze @ ups * ups).sum(axis=0)
         each, all_sideways = (self._attitudes * np.log(density).mean(axis=0) for density in (held, sideways))
         return np.logaddexp(each, all_sideways + np.log(SIDEWAYS / 2)) + np.log(path[0] * path[1]) - 0.75 * np.log(nod)
-
-
-def evenly(count: int, most: int) -> np.ndarray:
-    """At most so many indices, spread over a count."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
 def _peak(squares: np.ndarray, width: np.ndarray | float) -> np.ndarray:

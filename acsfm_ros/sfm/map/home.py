@@ -5,43 +5,22 @@ gives way to a later map that becomes metric first, or that far outgrows it if i
 that was lost at once, and is too small to be found again, would block all poses for good.
 """
 
-import numpy as np
-
 from ...records import Home
-from .storage import Map
+from .storage import Tables
 
 NOT_JOINED = "the camera is in a submap that is not joined to the map: point it at a mapped place, or reset"
 FALSE_START, OUTGROWN = 8, 16
 """A lost map of fewer keyframes than the first gives way to one that has reached the second without meeting it."""
 
 
-def home_in(state: dict[str, np.ndarray] | None) -> Home:
-    """Only the state of a host that publishes in one frame names a home."""
-    return Home(*state["home"].tolist()[0]) if state and "home" in state else Home()
-
-
-def home_state(home: Home) -> dict[str, np.ndarray]:
-    row = np.array([(home.map_id, home.metric, home.is_final)], [("map", "i4"), ("metric", "?"), ("final", "?")])
-    return {"home": row} if home.map_id >= 0 else {}
-
-
-def next_home(world: Map, home: Home) -> Home:
+def next_home(world: Tables, home: Home) -> Home:
     """After a step of mapping."""
     keyframes, newest = world.keyframes, world.keyframes[-1]
     own = keyframes[keyframes["started"] & (keyframes["map"] == home.map_id)]
-    if world.frozen and not len(own):
-        return _largest_stored(world)
+    if world.frozen and not len(own):  # a new map must not be home: a merge would move the stored one
+        return Home()
     metric = bool(own["metric"].any())
     is_outgrown = len(own) < FALSE_START and newest["started"] and len(world.rows_of(newest["map"])) >= OUTGROWN
     if len(own) and (home.is_final or metric or not (newest["metric"] or is_outgrown)):
         return Home(home.map_id, metric, home.is_final or metric)
     return Home(int(newest["map"]), bool(newest["metric"]), bool(newest["metric"])) if newest["started"] else Home()
-
-
-def _largest_stored(world: Map) -> Home:
-    """To localise in a file whose home was withheld. A new map must not be home: a merge would move the stored one."""
-    stored = world.keyframes[: world.frozen]
-    if not len(stored := stored[stored["started"]]):
-        return Home()
-    map_id = int(np.bincount(stored["map"]).argmax())
-    return Home(map_id, bool(stored["metric"][stored["map"] == map_id].any()), True)

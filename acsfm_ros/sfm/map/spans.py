@@ -5,7 +5,8 @@ Only lengths are used, so the odometry's frame does not matter.
 
 import numpy as np
 
-from .storage import Map
+from ...optimise.factors import Distance, Factor, SameSpot, independent
+from .storage import Tables
 
 REACH = 24
 """A span looks back over at most this many keyframes,"""
@@ -15,10 +16,9 @@ ERROR, SLIP = 0.02, 0.15
 """Relative errors of a span: the usual one, and one that suggests a slipping wheel or a reset."""
 SPOT = 0.002
 """How far, as a share of the scene's distance, a camera may move without measurable parallax."""
-PIXEL_ERROR = 0.5
 
 
-def spans_of(world: Map, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def _spans_of(world: Tables, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """For those of the rows that have a span: its earlier row, the row, and its length in metres and in the map."""
     keyframes = world.keyframes
     earlier = np.maximum(rows[:, None] - np.arange(1, REACH + 1), 0)
@@ -32,13 +32,14 @@ def spans_of(world: Map, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.n
     return earlier[which, nearest], rows[which], metres[which, nearest], ours[which, nearest]
 
 
-def weighted_spans(world: Map, rows: np.ndarray) -> np.ndarray:
-    """What bundle adjustment takes to keep a metric map's scale, and a turning camera's position, from drifting."""
-    turned, metric = rows[world.keyframes["turned"][rows]], rows[world.keyframes["metric"][rows]]
-    weights = (PIXEL_ERROR / (SPOT * world.keyframes["distance"][turned])) ** 2
-    spans = np.column_stack([turned - 1, turned, np.zeros(len(turned)), weights])
-    if not len(metric):
-        return spans
-    first, second, metres, ours = spans_of(world, metric)
-    weights = (PIXEL_ERROR / (ERROR * ours)) ** 2 / (1 + (np.log(metres / ours) / SLIP) ** 2) ** 2
-    return np.vstack([spans, np.column_stack([first, second, metres, weights])])
+def span_factors(world: Tables, rows: np.ndarray) -> list[Factor]:
+    """What keeps a metric map's scale, and a turning camera's position, from drifting."""
+    factors: list[Factor] = []
+    if len(turned := rows[world.keyframes["turned"][rows]]):
+        sigmas = SPOT * world.keyframes["distance"][turned, None].repeat(3, axis=1)
+        factors.append(SameSpot(np.column_stack([turned - 1, turned]), independent(sigmas)))
+    if len(metric := rows[world.keyframes["metric"][rows]]):
+        first, second, metres, ours = _spans_of(world, metric)
+        sigmas = ERROR * ours * (1 + (np.log(metres / ours) / SLIP) ** 2)
+        factors.append(Distance(np.column_stack([first, second]), independent(sigmas[:, None]), metres))
+    return factors

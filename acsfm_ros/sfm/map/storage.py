@@ -3,15 +3,13 @@
 Slot i holds the keyframe's feature i. The slots after its features hold old points that were found again in it.
 """
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
 from ...geometry.camera import COEFFICIENTS, Camera
 from ...geometry.lens import FX, K1, LENS_SIZE
-from ...geometry.patches import AREA
-from ...geometry.poses import move_cameras, scale_of
-from ...geometry.rays import RHO, move_rays
+from ...geometry.rays import RHO
 from ...jit import F32x3, I32x1, I32x2, I64x1, kernel
 from ...records import Home
 
@@ -21,9 +19,10 @@ KEYFRAME = np.dtype(
         ("time", "f8"),
         ("camera", "i4"),
         ("features", "i4"),
-        ("map", "i4"),
+        ("map", "i4"),  # -1 for a photo that has no pose
         ("started", "?"),  # its map has measured parallax
         ("metric", "?"),
+        ("given", "?"),  # its pose came from the user, and never changes
         ("turned", "?"),  # it has no parallax to the row before
         ("pose", "f8", (4, 4)),  # world_from_cam
         ("unit", "f8"),  # the product of every change of scale that it has been through
@@ -56,8 +55,15 @@ CAMERA = np.dtype(
 )
 DOUBT = np.dtype([("version", "i4"), ("keyframe", "i4"), ("turn", "f8", 3)], align=True)
 """Another version of the map fits as well. In it, all from this keyframe on is turned so, in the keyframe's frame."""
+HOME = np.dtype([("map", "i4"), ("metric", "?"), ("final", "?")])
+LOOP = np.dtype([("keyframes", "i4", 2), ("points", "i4")])
+"""A loop constraint: the ids of two keyframes, and how many points were found to be the same in both."""
+FEWEST_INLIERS, FEWEST_SHARED = 10, 30
+"""Fewer points than the first fix no pose, and fewer than the second do not hold two keyframes together."""
 MEASURED_PX = 6.0
-"""A point's depth counts as measured above this parallax."""
+"""A point's depth counts as measured above this parallax,"""
+SOLID_PX = 3 * MEASURED_PX
+"""and the point as good enough to show above this."""
 DEPTH_PRIOR_PX = 0.1
 """Doubling a point's inverse distance from its prior value costs as much as this error in one image."""
 
@@ -75,31 +81,31 @@ class Observations:
     pixels: np.ndarray
 
 
-def grown(array: np.ndarray, rows: int) -> np.ndarray:
-    """The array, or a copy with room to spare if it has fewer rows."""
-    if rows <= len(array):
-        return array
-    larger = np.zeros((max(rows, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
-    larger[: len(array)] = array
-    return larger
+class Tables:
+    """All that can be read of a map. `state` is an earlier `state()`; if `is_frozen`, its keyframes never move."""
 
-
-class Map:
-    def __init__(self, slots: int) -> None:
-        self.cameras: dict[int, Camera] = {}
-        self.nominal: set[int] = set()
+    def __init__(self, state: dict[str, np.ndarray] | None, slots: int, patch_area: int, is_frozen: bool) -> None:
+        empty = {"keyframes": np.zeros(0, KEYFRAME), "points": np.zeros(0, POINT), "cameras": np.zeros(0, CAMERA)}
+        empty |= {"seen": np.zeros((0, 0), np.int32), "pixels": np.zeros((0, 0, 5), np.float32)}
+        empty |= {"patches": np.zeros((0, patch_area), np.uint8), "doubts": np.zeros(0, DOUBT)}
+        empty |= {"loops": np.zeros(0, LOOP), "contested": np.zeros(0, np.int32), "home": np.zeros(0, HOME)}
+        tables = {name: (state or empty).get(name, none).astype(none.dtype) for name, none in empty.items()}
+        self._keyframes, self._seen, self._pixels = tables["keyframes"], tables["seen"], tables["pixels"]
+        self.points, self.patches, self.count = tables["points"], tables["patches"], len(self._keyframes)
+        self.doubts, self.loops, self.contested = tables["doubts"], tables["loops"], set(tables["contested"].tolist())
+        """`contested` holds the ids of keyframes whose step from the one before may follow something that moved."""
+        self.home = Home(*tables["home"].tolist()[0]) if len(tables["home"]) else Home()
+        self.cameras = {int(entry["id"]): _camera_of(entry) for entry in tables["cameras"]}
+        self.nominal = set(tables["cameras"]["id"][tables["cameras"]["nominal"]].tolist())
         """The cameras whose calibration came with no distortion at all, which few real lenses bear out."""
-        self.points, self.patches = np.zeros(0, POINT), np.zeros((0, AREA), np.uint8)
-        self.views = np.zeros(0, np.int32)
+        self.views = np.bincount(self.seen[self.seen >= 0], minlength=len(self.points)).astype(np.int32)
         """How many keyframes see each point. A row with none is free."""
-        self.count = 0
-        self.frozen = 0
+        self.frozen = self.count * is_frozen
         """So many of the first keyframes never move."""
-        self.home, self.doubts = Home(), np.zeros(0, DOUBT)
-        self.contested: set[int] = set()
-        """The ids of keyframes whose step from the one before may follow something that moved."""
-        self._keyframes = np.zeros(0, KEYFRAME)
-        self._seen, self._pixels = np.zeros((0, slots), np.int32), np.zeros((0, slots, 5), np.float32)
+        self.stored = set(self.keyframes["map"][self.keyframes["started"]].tolist())
+        """The maps that keep the axes that they were stored with."""
+        self.keyframes["odometry"] = np.nan  # a new run's odometry has another origin
+        self._widen(slots)
 
     @property
     def keyframes(self) -> np.ndarray:
@@ -107,11 +113,12 @@ class Map:
 
     @property
     def seen(self) -> np.ndarray:
-        """(k, slots) rows of the point table, -1 in an empty slot. Change it only through `observe`."""
+        """(k, slots) rows of the point table, -1 in an empty slot."""
         return self._seen[: self.count]
 
     @property
     def pixels(self) -> np.ndarray:
+        """(k, slots, 5): see `marks_of`."""
         return self._pixels[: self.count]
 
     @property
@@ -125,6 +132,13 @@ class Map:
     def camera_of(self, row: int) -> Camera:
         return self.cameras[self.keyframes["camera"][row]]
 
+    def lenses_of(self, rows: np.ndarray) -> np.ndarray:
+        lenses = np.reshape([self.cameras[key].lens for key in sorted(self.cameras)], (-1, LENS_SIZE))
+        return lenses[np.searchsorted(sorted(self.cameras), self.keyframes["camera"][rows])]
+
+    def map_of(self, rows: np.ndarray) -> int:
+        return int(self.keyframes["map"][rows[0]])
+
     def rows_of(self, map_id: int) -> np.ndarray:
         return np.flatnonzero(self.keyframes["map"] == map_id)
 
@@ -137,49 +151,33 @@ class Map:
         """Indices into `rows`. The first has no step to contest."""
         return np.flatnonzero(np.isin(self.keyframes["id"][rows[1:]], list(self.contested))) + 1
 
+    def is_given(self, rows: np.ndarray) -> bool:
+        return bool(self.keyframes["given"][rows].any())
+
     def is_measured(self, points: np.ndarray) -> np.ndarray:
         return (self.points["parallax_px"][points] > MEASURED_PX) & (points >= 0)
+
+    def is_confirmed(self, points: np.ndarray) -> np.ndarray:
+        """Whether a second keyframe sees each. Like `is_measured`, it takes -1 for no point."""
+        return (self.views[points] > 1) & (points >= 0)
+
+    def is_solid(self, points: np.ndarray, views: int) -> np.ndarray:
+        return (self.points["parallax_px"][points] > SOLID_PX) & (self.views[points] >= views)
+
+    def solid_rays(self, rows: np.ndarray) -> np.ndarray:
+        """Of the well-measured points that a third view confirms, if there is one."""
+        points = self.points_of(rows)
+        return self.points["ray"][points[self.is_solid(points, min(3, len(rows)))]]
 
     def information(self, points: np.ndarray) -> np.ndarray:
         """The weight, in squared pixels, with which all that is known of each point holds its inverse distance."""
         measured = self.points["parallax_px"][points] / self.points["ray"][points, RHO]
         return measured**2 + (DEPTH_PRIOR_PX / self.points["prior_rho"][points]) ** 2
 
-    def add_keyframe(self, pixels: np.ndarray) -> int:
-        """A row that starts as a copy of the last, with these features and no points."""
-        row, self.count = self.count, self.count + 1
-        self._keyframes, self._seen, self._pixels = (
-            grown(a, self.count) for a in (self._keyframes, self._seen, self._pixels)
-        )
-        self.keyframes[row] = self.keyframes[row - 1]
-        self.seen[row], self.pixels[row], self.pixels[row, : len(pixels)] = -1, 0, pixels
-        entry = self.keyframes[row]
-        entry["features"], entry["odometry"], entry["turned"] = len(pixels), np.nan, False
-        return row
-
-    def remove_keyframe(self, row: int) -> None:
-        self.observe(row, np.arange(self.seen.shape[1]), -1)
-        if (key := int(self.keyframes["id"][row])) in self.contested:
-            self.contested = self.contested - {key} | set(self.keyframes["id"][row + 1 : row + 2].tolist())
-        if row + 1 < self.count and (own := self.doubts["keyframe"] == key).any():
-            self.doubts["keyframe"][own] = self.keyframes["id"][row + 1]
-            this_from_next = self.poses[row, :3, :3].T @ self.poses[row + 1, :3, :3]
-            self.doubts["turn"][own] = self.doubts["turn"][own] @ this_from_next
-        self.keyframes["turned"][row + 1 : row + 2] &= self.keyframes["turned"][row]
-        for table in (self.keyframes, self.seen, self.pixels):
-            table[row:-1] = table[row + 1 :]
-        self.count -= 1
-
-    def free_points(self, count: int) -> np.ndarray:
-        """Rows of the point table that nothing sees."""
-        rows = len(self.views) + count - np.count_nonzero(self.views == 0)
-        self.points, self.patches, self.views = (grown(a, rows) for a in (self.points, self.patches, self.views))
-        return np.flatnonzero(self.views == 0)[:count]
-
-    def observe(self, rows: np.ndarray | int, slots: np.ndarray, points: np.ndarray | int) -> None:
-        """Say which points these slots see: -1 for none."""
-        rows, slots, points = (np.full(len(slots), a, np.int64) for a in (rows, slots, points))
-        _observe(self.seen, self.views, rows, slots, points)
+    def view_of(self, row: int, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What it takes to locate a keyframe by these slots: their points' rays and information, and their marks."""
+        points = self.seen[row, slots]
+        return self.points["ray"][points], self.information(points), self.pixels[row, slots]
 
     def observations(self, points: np.ndarray) -> Observations:
         return Observations(points, *_gather(self.seen, self.pixels, self.views, np.asarray(points, np.int64)))
@@ -188,66 +186,27 @@ class Map:
         """For every keyframe, how many points it shares with this one."""
         return _shared(self.seen, self.views, int(row) % self.count)
 
-    def merge(self, kept: np.ndarray, dropped: np.ndarray) -> None:
-        """Make each dropped point one with its kept partner, unless one keyframe sees both."""
-        free = ~np.isin(kept, dropped)
-        ours, theirs = self.observations(kept[free]), self.observations(dropped[free])
-        both = np.isin(theirs.index * self.count + theirs.rows, ours.index * self.count + ours.rows)
-        moved = ~np.isin(theirs.index, theirs.index[both])
-        self.observe(theirs.rows[moved], theirs.slots[moved], ours.points[theirs.index[moved]])
-
-    def move(self, rows: np.ndarray, new_from_old: np.ndarray) -> None:
-        """Apply a similarity, one for all or one each, to keyframes and to the points that they were first to see."""
-        new_from_old, scale = np.broadcast_to(new_from_old, (len(rows), 4, 4)), scale_of(new_from_old)
-        self.poses[rows] = move_cameras(new_from_old, self.poses[rows])
-        self.keyframes["unit"][rows] *= scale
-        self.keyframes["distance"][rows] *= scale
-        seen = self.observations(self.points_of(rows))
-        place = np.full(self.count, -1)
-        place[rows] = np.arange(len(rows))
-        host = place[seen.rows[np.searchsorted(seen.index, np.arange(len(seen.points)))]]
-        points, motion = seen.points[host >= 0], new_from_old[host[host >= 0]]
-        scale = scale_of(motion)
-        self.points["ray"][points] = move_rays(motion, self.points["ray"][points])
-        self.points["prior_rho"][points] /= scale
-        self.points["axes"][points] = (
-            self.points["axes"][points] @ motion[:, :3, :3].swapaxes(1, 2) / scale[:, None, None]
-        )
-
     def state(self) -> dict[str, np.ndarray]:
+        """The tables themselves, not copies."""
         cameras = np.zeros(len(self.cameras), CAMERA)
         for row, (key, camera) in enumerate(self.cameras.items()):
             model = list(COEFFICIENTS).index(camera.model)
             cameras[row] = key, camera.size, model, camera.calibrated, key in self.nominal, camera.lens
         tables = {"keyframes": self.keyframes, "seen": self.seen, "pixels": self.pixels, "points": self.points}
-        tables |= {"patches": self.patches, "cameras": cameras, "doubts": self.doubts}
-        tables["contested"] = np.array(sorted(self.contested), np.int32)
-        return {name: table.copy() for name, table in tables.items()}
+        tables |= {"patches": self.patches, "cameras": cameras, "doubts": self.doubts, "loops": self.loops}
+        tables["home"] = np.array([astuple(self.home)] * (self.home.map_id >= 0), HOME)
+        return tables | {"contested": np.array(sorted(self.contested), np.int32)}
 
-    def restore(self, state: dict[str, np.ndarray]) -> None:
-        self.nominal = set(state["cameras"]["id"][state["cameras"]["nominal"]].tolist())
-        for key, size, model, calibrated, _, lens in state["cameras"].tolist():
-            (width, height), (fx, fy, cx, cy), name = size, lens[FX:K1], list(COEFFICIENTS)[model]
-            self.cameras[key] = Camera(width, height, fx, fy, cx, cy, name, tuple(lens[K1:]), calibrated)
-        more = (0, max(self.seen.shape[1] - state["seen"].shape[1], 0))
-        self._seen = np.pad(state["seen"], ((0, 0), more), constant_values=-1)
-        self._pixels = np.pad(state["pixels"], ((0, 0), more, (0, 0)))
-        self._keyframes, self.points = state["keyframes"].astype(KEYFRAME), state["points"].astype(POINT)
-        self.patches, self.count = state["patches"].copy(), len(self._keyframes)
-        self.doubts = state.get("doubts", self.doubts).astype(DOUBT)
-        self.contested = set(map(int, state.get("contested", ())))
-        self.keyframes["odometry"] = np.nan  # a new run's odometry has another origin
-        self.views = np.bincount(self.seen[self.seen >= 0], minlength=len(self.points)).astype(np.int32)
+    def _widen(self, slots: int) -> None:
+        if (more := slots - self._seen.shape[1]) > 0:
+            self._seen = np.pad(self._seen, ((0, 0), (0, more)), constant_values=-1)
+            self._pixels = np.pad(self._pixels, ((0, 0), (0, more), (0, 0)))
 
 
-@kernel
-def _observe(seen: I32x2, views: I32x1, rows: I64x1, slots: I64x1, points: I64x1) -> None:
-    for i in range(len(rows)):
-        if seen[rows[i], slots[i]] >= 0:
-            views[seen[rows[i], slots[i]]] -= 1
-        if points[i] >= 0:
-            views[points[i]] += 1
-        seen[rows[i], slots[i]] = points[i]
+def _camera_of(entry: np.void) -> Camera:
+    (width, height), (fx, fy, cx, cy) = entry["size"], entry["lens"][FX:K1]
+    model, distortion = list(COEFFICIENTS)[entry["model"]], tuple(entry["lens"][K1:])
+    return Camera(width, height, fx, fy, cx, cy, model, distortion, bool(entry["calibrated"]))
 
 
 @kernel

@@ -10,7 +10,8 @@ import numpy as np
 
 from ...acransac import estimate_fundamental
 from ...geometry.camera import Camera
-from .map import PhotoMap
+from ..map import Map
+from .matches import Matches
 
 MOST_PAIRS, LEAST_PAIRS = 24, 3
 FOCALS = np.geomspace(0.25, 6, 81)
@@ -20,11 +21,11 @@ CLEARLY_BETTER = 0.6
 WORST_MISFIT = 0.1
 
 
-def starting_camera(photos: PhotoMap, camera_id: int) -> Camera:
-    camera, pairs = photos.cameras[camera_id], photos.pairs
-    own = np.flatnonzero((photos.views["camera"][pairs["views"]] == camera_id).all(axis=1) & pairs["general"])
-    own = own[np.argsort(-pairs["links"][own] * pairs["parallax_deg"][own], kind="stable")[:MOST_PAIRS]]
-    pixels = (photos.pixels[photos.pair_links[pair].T] for pair in own)
+def starting_camera(world: Map, matches: Matches, key: int) -> Camera:
+    camera, pairs = world.cameras[key], matches.pairs
+    own = pairs[(world.keyframes["camera"][pairs["rows"]] == key).all(axis=1) & pairs["general"]]
+    own = own[np.argsort(-own["links"] * own["parallax_deg"], kind="stable")[:MOST_PAIRS]]
+    pixels = (matches.pixels(*rows) for rows in own["rows"])
     fits = [estimate_fundamental(first, second, camera.size, max_iterations=100) for first, second in pixels]
     matrices = np.array([fit.matrix for fit in fits if fit])
     if len(matrices) < LEAST_PAIRS:

@@ -1,7 +1,8 @@
 """Tracks for photos, grown one verified link at a time.
 
 Matches are not chained into tracks beforehand: on a façade, one wrong match along an epipolar line would fuse two
-windows. A feature joins a point only if the point projects onto it, and leaves it only for a longer track.
+windows. A feature joins a point only if the point projects onto it, and leaves it only for a longer track. A point
+that only one photo still sees counts as none.
 """
 
 import math
@@ -10,66 +11,113 @@ import numpy as np
 
 from ...geometry.lens import bearing_of, in_front, project_point
 from ...geometry.rays import RHO, sight
-from ...jit import Bool1, F32x2, F64x1, F64x2, F64x3, I32x1, I32x2, helper, kernel
+from ...jit import F32x3, F64x1, F64x2, F64x3, I32x1, I32x2, I64x1, helper, kernel
+from ..map import Map
+from .matches import Matches
 
 LEAST_ANGLE_RAD = math.radians(1.5)
+LINKING = 2.0
+"""A feature joins a point within so many thresholds, which cut into the tail of the right features. Any wider, and a
+façade's neighbouring windows begin to join."""
+
+
+def candidates(world: Map, links: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The slots that these links lead from, and for each the longest track that they lead to."""
+    points, best = world.seen[links[2], links[1]], np.zeros(world.seen.shape[1], np.int64)
+    slots, points = (each[world.is_confirmed(points)] for each in (links[0], points))
+    np.maximum.at(best, slots, world.views[points].astype(np.int64) << 32 | points)
+    return np.flatnonzero(best), best[best > 0] & 0xFFFFFFFF
+
+
+def join(world: Map, matches: Matches, row: int, create: bool) -> None:
+    """Join the row's features to its neighbours' points, and then perhaps triangulate the rest."""
+    links = matches.links(row, matches.neighbours(row, world.keyframes["map"][row]))
+    limits_px, camera = LINKING * world.keyframes["threshold_px"], world.camera_of(row)
+    rays = world.points["ray"][world.seen[links[2], links[1]]] if len(world.points) else np.empty((0, 7))
+    view = camera.lens, world.poses[[row]], world.pixels[row : row + 1]
+    points = _joined(links, world.seen, world.views, row, rays, *view, limits_px[row])
+    world.observe(row, slots := np.flatnonzero(points != world.seen[row]), points[slots])
+    if create:
+        rows, places = np.unique(np.append(row, links[2]), return_inverse=True)
+        views = world.lenses_of(rows), world.poses[rows], limits_px[rows]
+        chosen, rays = _triangulated(links, places, world.seen, world.views, world.pixels, row, *views)
+        ours, theirs, others = links[:, chosen]
+        points = world.add_points(rays, matches.colours[row][ours])
+        world.observe(np.append(np.full(len(ours), row), others), np.append(ours, theirs), np.tile(points, 2))
 
 
 @helper
-def _error_px(poses: F64x3, lenses: F64x2, view: int, rays: F64x2, point: int, pixels: F32x2, feature: int) -> float:
+def _error_px(lens: F64x1, poses: F64x3, view: int, rays: F64x2, point: int, mark: np.ndarray) -> float:
     x, y, z, _, _, _ = sight(poses, view, rays, point)
-    if not in_front(lenses[view], x, y, z):
+    if not in_front(lens, x, y, z):
         return math.inf
-    seen = project_point(lenses[view], x, y, z)
-    return math.sqrt((seen[0] - pixels[feature, 0]) ** 2 + (seen[1] - pixels[feature, 1]) ** 2)
+    seen = project_point(lens, x, y, z)
+    return math.sqrt((seen[0] - mark[0]) ** 2 + (seen[1] - mark[1]) ** 2)
 
 
 @helper
-def _direction(poses: F64x3, lenses: F64x2, view: int, pixels: F32x2, feature: int) -> tuple[float, float, float]:
+def _length(views: I32x1, point: int) -> int:
+    return views[point] if point >= 0 else 0
+
+
+@kernel
+def _joined(
+    links: I32x2,
+    seen: I32x2,
+    views: I32x1,
+    row: int,
+    rays: F64x2,
+    lens: F64x1,
+    pose: F64x3,
+    marks: F32x3,
+    limit_px: float,
+) -> np.ndarray:
+    """The row's slots after each has taken the longest track that fits it. `rays` are by link."""
+    points, taken = seen[row].copy(), np.zeros(len(views) + 1, np.bool_)
+    for point in points:
+        taken[point] = True
+    for i in range(links.shape[1]):
+        slot, mine, theirs = links[0, i], points[links[0, i]], seen[links[2, i], links[1, i]]
+        own, other = _length(views, mine) + (mine != seen[row, slot]), _length(views, theirs)
+        is_better = other >= 2 and not taken[theirs] and (other > own or (other == own and theirs < mine))
+        if is_better and _error_px(lens, pose, 0, rays, i, marks[0, slot]) < limit_px:
+            points[slot], taken[theirs], taken[mine] = theirs, True, False
+    return points
+
+
+@helper
+def _direction(lens: F64x1, pose: F64x2, mark: np.ndarray) -> tuple[float, float, float]:
     """A feature's unit ray in the world."""
-    x, y, z = bearing_of(lenses[view], np.float64(pixels[feature, 0]), np.float64(pixels[feature, 1]))
+    x, y, z = bearing_of(lens, np.float64(mark[0]), np.float64(mark[1]))
     return (
-        poses[view, 0, 0] * x + poses[view, 0, 1] * y + poses[view, 0, 2] * z,
-        poses[view, 1, 0] * x + poses[view, 1, 1] * y + poses[view, 1, 2] * z,
-        poses[view, 2, 0] * x + poses[view, 2, 1] * y + poses[view, 2, 2] * z,
+        pose[0, 0] * x + pose[0, 1] * y + pose[0, 2] * z,
+        pose[1, 0] * x + pose[1, 1] * y + pose[1, 2] * z,
+        pose[2, 0] * x + pose[2, 1] * y + pose[2, 2] * z,
     )
 
 
 @kernel
-def settle_links(
-    links: I32x2, view_of: I32x1, pixels: F32x2, poses: F64x3, lenses: F64x2, limits_px: F64x1, in_map: Bool1,
-    point_of: I32x1, rays: F64x2, lengths: I32x1, taken: Bool1, count: int, create: bool,
-) -> int:  # fmt: skip
-    """Let one view's features join the points of their partners in `links` (l, 2), or else `create` points.
-
-    `poses` (world_from_cam), `lenses`, `limits_px` and `in_map` are by view. `lengths` counts each point's features; a
-    point with fewer than two is dead. `taken` marks the view's own points. Gives the new `count` of points.
-    """
-    for i in range(len(links)):
-        own, other = np.int64(links[i, 0]), np.int64(links[i, 1])
-        view, there = np.int64(view_of[own]), np.int64(view_of[other])
-        mine, theirs = np.int64(point_of[own]), np.int64(point_of[other])
-        if not in_map[there]:
+def _triangulated(
+    links: I32x2, places: I64x1, seen: I32x2, views: I32x1, marks: F32x3, row: int,
+    lenses: F64x2, poses: F64x3, limits_px: F64x1,
+) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
+    """The links that give a new point, and its ray. `places` index the last three: for the row, then for each link."""
+    chosen, rays, count = np.empty(seen.shape[1], np.int64), np.empty((seen.shape[1] + 1, 7)), 0
+    is_used, here = np.zeros(seen.shape[1], np.bool_), places[0]
+    for i in range(links.shape[1]):
+        slot, there, mark = links[0, i], places[i + 1], marks[links[2, i], links[1, i]]
+        if is_used[slot] or _length(views, seen[row, slot]) >= 2 or _length(views, seen[links[2, i], links[1, i]]) >= 2:
             continue
-        if lengths[theirs] >= 2:
-            better = lengths[theirs] > lengths[mine] or (lengths[theirs] == lengths[mine] and theirs < mine)
-            if taken[theirs] or not better:
-                continue
-            if _error_px(poses, lenses, view, rays, theirs, pixels, own) < limits_px[view]:
-                point_of[own], taken[theirs], taken[mine] = theirs, True, False
-                lengths[mine] -= 1
-                lengths[theirs] += 1
-        elif create and lengths[mine] < 2:
-            a, b = _direction(poses, lenses, view, pixels, own), _direction(poses, lenses, there, pixels, other)
-            cosine = along_a = along_b = 0.0
-            for k in range(3):
-                baseline = poses[there, k, 3] - poses[view, k, 3]
-                cosine, along_a, along_b = cosine + a[k] * b[k], along_a + a[k] * baseline, along_b + b[k] * baseline
-                rays[count, k], rays[count, 3 + k] = poses[view, k, 3], a[k]
-            rays[count, RHO] = (1 - cosine * cosine) / (along_a - cosine * along_b)
-            if not (cosine < math.cos(LEAST_ANGLE_RAD) and 0 < rays[count, RHO] < math.inf):
-                continue
-            if _error_px(poses, lenses, there, rays, count, pixels, other) < max(limits_px[view], limits_px[there]):
-                point_of[own], point_of[other], lengths[count], taken[count] = count, count, 2, True
-                count += 1
-    return count
+        a, b = _direction(lenses[here], poses[here], marks[row, slot]), _direction(lenses[there], poses[there], mark)
+        cosine = along_a = along_b = 0.0
+        for k in range(3):
+            baseline = poses[there, k, 3] - poses[here, k, 3]
+            cosine, along_a, along_b = cosine + a[k] * b[k], along_a + a[k] * baseline, along_b + b[k] * baseline
+            rays[count, k], rays[count, 3 + k] = poses[here, k, 3], a[k]
+        rays[count, RHO] = (1 - cosine * cosine) / (along_a - cosine * along_b)
+        is_wide = cosine < math.cos(LEAST_ANGLE_RAD) and 0 < rays[count, RHO] < math.inf
+        if is_wide and _error_px(lenses[there], poses, there, rays, count, mark) < max(
+            limits_px[here], limits_px[there]
+        ):
+            chosen[count], is_used[slot], count = i, True, count + 1
+    return chosen[:count], rays[:count]

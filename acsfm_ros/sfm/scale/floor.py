@@ -1,4 +1,4 @@
-"""Metres for a video from the camera's height: claimed once the floor is found, and checked again as the map grows.
+"""Metres from the camera's height: claimed once the floor is found, and checked again as the map grows.
 
 In a metric map, the floor's scale is integrated along the path into an odometry of our own, which holds off drift.
 """
@@ -12,8 +12,7 @@ import numpy as np
 from ...geometry.rays import positions
 from ...records.quality import Quality
 from ..gravity.alignment import GravityAlignment
-from ..map.covisibility import SOLID_PX
-from ..map.storage import Map
+from ..map import Map
 from .ground import MOST_PERCENT, NO_FLOOR, NOT_NEEDED, Verdict, judge, plane_below
 
 CHANGED = 0.03
@@ -28,7 +27,7 @@ WAITING, WATCHING = (2, 0.1), (8, 0.2)
 
 class Floor:
     def __init__(
-        self, world: Map, gravity: GravityAlignment, height_m: float, state: dict[str, np.ndarray] | None = None
+        self, world: Map, gravity: GravityAlignment, height_m: float, state: dict[str, np.ndarray] | None
     ) -> None:
         self._world, self._gravity, self._height_m = world, gravity, height_m
         self._settled = set(world.keyframes["map"][world.keyframes["metric"]].tolist())
@@ -67,19 +66,19 @@ class Floor:
             return 1.0
         self._judged_at[map_id], centres = len(rows), world.poses[rows, :3, 3]
         verdict = self._judge(rows, rows)
-        for own in (self._judge(piece, rows) for piece in pieces if len(piece) < len(rows) and verdict.percent):
-            differs = abs(own.metres_per_unit / verdict.metres_per_unit - 1) > own.percent / 100 + CHANGED
-            if (own.percent and differs) or verdict.percent > MOST_PERCENT:
-                verdict = replace(verdict, fault="the floor gives the map's pieces different scales", refutes=True)
+        parts = [self._judge(piece, rows) for piece in pieces if len(piece) < len(rows) and verdict.percent]
+        if parts and (verdict.percent > MOST_PERCENT or any(_differs(part, verdict) for part in parts)):
+            verdict = replace(verdict, fault="the floor gives the map's pieces different scales", refutes=True)
         off = abs(verdict.metres_per_unit - 1)
         if was_metric and not verdict.refutes and off < verdict.percent / 50 + CHANGED:
             verdict = replace(verdict if verdict.percent else self._verdicts.get(map_id, verdict), fault="")
-        self._verdicts[map_id], keyframes["metric"][rows] = verdict, not verdict.fault
+        self._verdicts[map_id] = verdict
+        world.set_keyframes(rows, metric=not verdict.fault)
         if verdict.fault:
-            keyframes["odometry"][rows] = np.nan
+            world.set_keyframes(rows, odometry=np.nan)
         if verdict.fault or (was_metric and (not off or (off < CHANGED and not final))):
             return 1.0
-        keyframes["odometry"][rows] = centres * verdict.metres_per_unit
+        world.set_keyframes(rows, odometry=centres * verdict.metres_per_unit)
         return verdict.metres_per_unit
 
     def _judge(self, own: np.ndarray, rows: np.ndarray) -> Verdict:
@@ -88,9 +87,7 @@ class Floor:
         return judge(self._world.poses[own, :3, 3], self._points(own), up, error_deg, self._height_m)
 
     def _points(self, rows: np.ndarray) -> np.ndarray:
-        world, points = self._world, self._world.points_of(rows)
-        is_solid = (world.points["parallax_px"][points] > SOLID_PX) & (world.views[points] >= 3)
-        return positions(world.points["ray"][points[is_solid]])
+        return positions(self._world.solid_rays(rows))
 
     def _measure(self, rows: np.ndarray) -> None:
         """Give a position in metres to the keyframe whose points have just been measured."""
@@ -101,4 +98,8 @@ class Floor:
             near = others[np.linalg.norm(others, axis=1) < NEAR * plane.height]
             known = rows[(rows < row) & ~np.isnan(odometry[rows, 0])][-1:]
             step = (centres[row] - centres[known]) * self._height_m / (plane.height + np.median(near @ plane.normal))
-            odometry[row] = (odometry[known] + step).sum(axis=0)
+            self._world.set_keyframes(row, odometry=(odometry[known] + step).sum(axis=0))
+
+
+def _differs(part: Verdict, whole: Verdict) -> bool:
+    return bool(part.percent) and abs(part.metres_per_unit / whole.metres_per_unit - 1) > part.percent / 100 + CHANGED

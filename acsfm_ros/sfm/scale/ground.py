@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...arrays import evenly
 from ...records.quality import Quality
 from ..gravity.axes import cross, unit
-from ..gravity.habit import evenly
 
 THICKNESS, BENEATH, TILT_RAD = 0.03, 0.2, 0.12
 """As shares of a camera's height: how near the floor's points lie to it, and how far below it one contradicts it."""

@@ -1,4 +1,4 @@
-"""Metres for a video from odometry. It scales a map early, but bends it only once the images have verified it."""
+"""Metres from odometry. It scales a map early, but bends it only once the images have verified it."""
 
 import json
 from dataclasses import replace
@@ -9,8 +9,8 @@ from ...records.quality import Quality
 from ..aids.legs import Legs
 from ..aids.odometry import FEWEST_LEGS, Odometry
 from ..aids.verdict import TOO_SHORT, UNSETTLED, OdometryVerdict
-from ..map.spans import REACH, SLIP
-from ..map.storage import Map
+from ..map import Map
+from ..map.spans import LONG, REACH, SLIP
 
 SETTLED = 0.015
 """A scale is applied when its standard error is below this, or twice this if the odometry is verified; and again when
@@ -20,8 +20,9 @@ JUDGED, JUDGED_EVERY = 400, (8, REACH - 4)
 
 
 class Scale:
-    def __init__(self, world: Map, state: dict[str, np.ndarray] | None = None) -> None:
-        self._world, self._odometry = world, Odometry(timed=True)
+    def __init__(self, world: Map, is_timed: bool, state: dict[str, np.ndarray] | None) -> None:
+        self._world, self._odometry = world, Odometry(is_timed)
+        self._long, self._fewest_legs = (LONG, FEWEST_LEGS) if is_timed else (LONG / 4, 1)  # photos lie far apart
         self._first_id = self._judged_id = self._calibration_id = self._next_id()
         stored = json.loads(state["odometry"].tobytes()) if state and "odometry" in state else {}
         self._stored = {int(map_id): OdometryVerdict(**fields) for map_id, fields in stored.items()}
@@ -47,7 +48,7 @@ class Scale:
 
     def added_to(self, quality: Quality, rows: np.ndarray) -> Quality:
         if not len(self._odometry) or rows[0] < self._world.frozen:
-            stored = self._stored.get(self._map_of(rows))
+            stored = self._stored.get(self._world.map_of(rows))
             return stored.added_to(quality) if stored else quality
         verdict = self._verdict(rows)
         if not verdict.fault and not self._world.keyframes["metric"][rows[0]]:
@@ -75,15 +76,15 @@ class Scale:
             centres = self._odometry.at(keyframes["time"][own])[:, :3, 3]
             is_frozen = (centres[1:] == centres[:-1]).all(axis=1)
             centres[1:][is_frozen | np.isin(keyframes["id"][own[1:]], self._astray)] = np.nan
-            keyframes["odometry"][own[1:]] = centres[1:]
+            self._world.set_keyframes(own[1:], odometry=centres[1:])
         elif before.is_verified:
-            keyframes["odometry"][rows] = np.nan
+            self._world.set_keyframes(rows, odometry=np.nan)
         return factor
 
     def _judge(self, own: np.ndarray, before: OdometryVerdict, final: bool) -> OdometryVerdict:
         keyframes, odometry, self._judged_id = self._world.keyframes[own], self._odometry, self._next_id()
-        legs = Legs.along(keyframes["time"], keyframes["pose"], keyframes["distance"])
-        if len(legs) < FEWEST_LEGS:
+        legs = Legs.along(keyframes["time"], keyframes["pose"], keyframes["distance"], self._long)
+        if len(legs) < self._fewest_legs:
             return OdometryVerdict(TOO_SHORT)
         is_due = final or self._judged_id >= self._calibration_id
         if is_due or ((verdict := odometry.judge(legs)).is_contradicted and before.support):
@@ -96,7 +97,7 @@ class Scale:
 
     def _adopt(self, rows: np.ndarray, verdict: OdometryVerdict, final: bool) -> float:
         """Claim metres, correct them or take them back. Gives the factor."""
-        metric, map_id = self._world.keyframes["metric"], self._map_of(rows)
+        metric, map_id = self._world.keyframes["metric"], self._world.map_of(rows)
         is_ours, off = map_id in self._scaled, abs(np.log(verdict.metres_per_unit))
         if metric[rows[0]] and not is_ours and not verdict.fault and off > SLIP:
             fault = f"its distances are {verdict.metres_per_unit:.2f} times those of the map, which is in metres"
@@ -109,20 +110,17 @@ class Scale:
         is_settled = verdict.error < (2 * SETTLED if verdict.is_verified else 0 if self._is_doubted else SETTLED)
         if is_ours and is_refuted:
             self._scaled.remove(map_id)
-            metric[rows] = False
+            self._world.set_keyframes(rows, metric=False)
         elif is_ours and (final or off > 2 * SETTLED):
             return verdict.metres_per_unit
         elif not metric[rows[0]] and not verdict.fault and (final or is_settled):
             self._scaled.add(map_id)
-            metric[rows] = True
+            self._world.set_keyframes(rows, metric=True)
             return verdict.metres_per_unit
         return 1.0
 
     def _verdict(self, rows: np.ndarray) -> OdometryVerdict:
-        return self._verdicts.get(self._map_of(rows), OdometryVerdict(TOO_SHORT))
-
-    def _map_of(self, rows: np.ndarray) -> int:
-        return int(self._world.keyframes["map"][rows[0]])
+        return self._verdicts.get(self._world.map_of(rows), OdometryVerdict(TOO_SHORT))
 
     def _next_id(self) -> int:
         return int(self._world.keyframes["id"][-1]) + 1 if self._world.count else 0

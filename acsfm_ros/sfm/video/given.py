@@ -5,9 +5,9 @@ import numpy as np
 from ...geometry.patches import Packed
 from ...geometry.poses import Trajectory
 from ...records import Keyframe
-from ..map.adjustment import measure_distance, refine
-from ..map.storage import Map
-from .frames import Frames
+from ..map import Map
+from ..map.adjustment import refine
+from .frames import TrackedFrames
 from .locate import refine_pose
 from .mapper import WINDOW, Mapper
 from .projection import search_by_projection
@@ -16,7 +16,7 @@ FIRST_DISTANCE_M = 3.0
 
 
 class GivenPoseMapper(Mapper):
-    def __init__(self, world: Map, frames: Frames, poses: Trajectory) -> None:
+    def __init__(self, world: Map, frames: TrackedFrames, poses: Trajectory) -> None:
         super().__init__(world, frames)
         self._poses = poses
 
@@ -25,12 +25,10 @@ class GivenPoseMapper(Mapper):
 
     def _place(self, row: int, image: Packed) -> None:
         world, entry = self.world, self.world.keyframes[row]
-        entry["pose"], entry["map"], entry["started"], entry["metric"] = self._poses.at(entry["time"]), 0, True, True
-        entry["unit"], entry["distance"] = 1, entry["distance"] or FIRST_DISTANCE_M
+        world.set_keyframes(row, pose=self._poses.at(entry["time"]), map=0, started=True, metric=True, given=True)
+        world.set_keyframes(row, unit=1, distance=entry["distance"] or FIRST_DISTANCE_M)
         slots = np.flatnonzero(world.seen[row] >= 0)
-        points = world.seen[row, slots]
-        problem = world.points["ray"][points], world.information(points), world.pixels[row, slots]
-        if located := refine_pose(world.camera_of(row), entry["pose"], *problem, iterations=0):
+        if located := refine_pose(world.camera_of(row), entry["pose"], *world.view_of(row, slots), iterations=0):
             self._accept(row, slots, located, True)
         else:
             world.observe(row, slots, -1)
@@ -38,6 +36,6 @@ class GivenPoseMapper(Mapper):
     def _adjust(self, row: int, image: Packed) -> np.ndarray:
         rows = np.arange(row + 1)[-WINDOW:]
         search_by_projection(self.world, row, image)
-        refine(self.world, rows[-1:], 3, move=False)
-        measure_distance(self.world, row)
+        refine(self.world, rows[-1:], 3)
+        self.world.measure_distance(row)
         return rows

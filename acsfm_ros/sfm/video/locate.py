@@ -17,9 +17,8 @@ from ...geometry.rays import FARTHEST_RHO, RHO, marks_of, pose_row, positions, s
 from ...geometry.skyline import row_origins, solve
 from ...jit import Bool1, F32x2, F64x1, F64x2, F64x3, kernel
 from ...optimise.reprojection import BEHIND_PX
-from ..map.storage import MEASURED_PX
+from ..map.storage import FEWEST_INLIERS, MEASURED_PX
 
-FEWEST_INLIERS = 10
 JOINING = 3.0
 """A point with no measured depth helps a pose only if it fits within so many times the scale of the errors."""
 FLOW_WINDOW = 0.04

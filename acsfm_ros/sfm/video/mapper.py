@@ -5,22 +5,24 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from ...arrays import common
 from ...geometry.camera import Camera
 from ...geometry.patches import Packed, cut, mark, pack, smooth, upright
-from ...geometry.poses import BODY_FROM_OPTICAL, angle_of, invert
+from ...geometry.poses import angle_of, invert
 from ...geometry.rays import RHO
 from ...records import Keyframe
-from ..map.adjustment import PATIENCE, calibrate, measure_distance, refine
-from ..map.storage import Map
-from .frames import Frames
-from .locate import FEWEST_INLIERS, Located, best_of, is_doubtful, locate, refine_pose
+from ..map import Map
+from ..map.adjustment import PATIENCE, refine
+from ..map.lenses import calibrate
+from ..map.storage import FEWEST_INLIERS, FEWEST_SHARED
+from .frames import TrackedFrames
+from .locate import Located, best_of, is_doubtful, locate, refine_pose
 from .loops.recognition import looks_the_same
 from .moving import contest, on_mover, remove_points
 from .projection import is_anchored, search_by_projection
 from .rebuild import try_rebuilt
 from .reversal import try_reversed
-from .start import FEWEST_SHARED, ON_TRIAL, forget_depths, poses_from_pair, settle, try_to_start
-from .tracker import common
+from .start import ON_TRIAL, poses_from_pair, settle, try_to_start
 
 WINDOW, REVISITED = 6, 6
 """Local bundle adjustment moves so many of the newest keyframes, and so many older ones that see the same."""
@@ -44,7 +46,7 @@ REDUNDANT_SHIFT, REDUNDANT_ANGLE_RAD = 0.02, 0.1
 
 
 class Mapper:
-    def __init__(self, world: Map, frames: Frames) -> None:
+    def __init__(self, world: Map, frames: TrackedFrames) -> None:
         self.world, self.frames = world, frames
         self._keyframes: dict[int, Keyframe] = {}
         self._newest_image: tuple[int, Packed] | None = None
@@ -79,34 +81,25 @@ class Mapper:
         features = on_mover(recent, self._moving, is_young)
         if not (remove_points(world, features) and is_young):
             return None
-        for row in rows[:0:-1]:
-            world.remove_keyframe(row)
-        world.keyframes["started"][-1], world.keyframes["threshold_px"][-1] = False, 0
-        forget_depths(world, rows[:1])
-        world.contested.discard(world.keyframes["id"][-1])
-        world.doubts = world.doubts[world.doubts["keyframe"] < world.keyframes["id"][-1]]
+        world.return_to(rows[0])
         if rows[0] == 0:  # no other map vouches for the lens
-            world.cameras[recent[0].camera_id], self._calibrated_at = recent[0].camera, 0
+            self._calibrated_at = 0
+            world.set_camera(recent[0].camera_id, recent[0].camera)
         distance = world.keyframes["distance"][-1]
         for row in rows[1:]:
             self._grow(recent[row], features[row])
         if world.keyframes["started"][-1]:
             rebuilt = world.rows_of(world.keyframes["map"][rows[0]])  # frames of culled keyframes follow the new scale
-            world.keyframes["unit"][rebuilt] *= world.keyframes["distance"][rows[0]] / distance
+            growth = world.keyframes["distance"][rows[0]] / distance
+            world.set_keyframes(rebuilt, unit=growth * world.keyframes["unit"][rebuilt])
             settle(world, self.frames, rows)
         return rows
 
     def _grow(self, keyframe: Keyframe, ignored: np.ndarray | bool = False) -> np.ndarray:
         world, image = self.world, _packed(keyframe)
         self._newest_image = keyframe.id, image
-        row = world.add_keyframe(mark(image, keyframe.pixels))
-        before = (
-            self.frames.track_ids.get(world.keyframes["id"][row], keyframe.track_ids[:0])
-            if row
-            else keyframe.track_ids[:0]
-        )
-        for name, value in (("id", keyframe.id), ("time", keyframe.time), ("camera", keyframe.camera_id)):
-            world.keyframes[name][row] = value
+        before = self.frames.track_ids.get(world.keyframes["id"][-1] if world.count else -1, keyframe.track_ids[:0])
+        row = world.add_keyframe(keyframe, mark(image, keyframe.pixels))
         self.frames.track_ids[keyframe.id] = keyframe.track_ids
         theirs, slots = common(before, keyframe.track_ids)
         is_ignored = np.broadcast_to(ignored, len(keyframe.pixels))[slots]
@@ -121,9 +114,9 @@ class Mapper:
     def _add_camera(self, key: int, camera: Camera) -> None:
         """An unknown camera most likely is the one that has already taken images of its size."""
         known = [other for other in self.world.cameras.values() if other.size == camera.size]
-        self.world.cameras[key] = replace(known[-1], calibrated=False) if known and not camera.calibrated else camera
-        if camera.calibrated and camera.model == "plumb_bob" and not any(camera.distortion):
-            self.world.nominal.add(key)
+        is_nominal = camera.calibrated and camera.model == "plumb_bob" and not any(camera.distortion)
+        camera = replace(known[-1], calibrated=False) if known and not camera.calibrated else camera
+        self.world.set_camera(key, camera, is_nominal)
         self._calibrated_at = 0
 
     def _place(self, row: int, image: Packed) -> None:
@@ -131,12 +124,12 @@ class Mapper:
         world = self.world
         slots = np.flatnonzero(world.seen[row] >= 0)
         points, camera, started = world.seen[row, slots], world.camera_of(row), world.keyframes["started"][row]
-        problem = world.points["ray"][points], world.information(points), world.pixels[row, slots]
+        problem = world.view_of(row, slots)
         located = locate(camera, world.poses[row], *problem) if len(slots) >= FEWEST_INLIERS else None
         has_depths = np.count_nonzero(world.is_measured(points)) >= FEWEST_SHARED
         if len(slots) >= FEWEST_INLIERS and (is_doubtful(located, camera) or not has_depths):
             pair = poses_from_pair(world, row - 1, row)
-            world.keyframes["turned"][row] = pair.turned is not None
+            world.set_keyframes(row, turned=pair.turned is not None)
             poses = [located, *(refine_pose(camera, each.world_from_cam, *problem) for each in pair.hypotheses)]
             located = best_of([each for each in poses if each and _keeps_scale(each, problem[0])]) or best_of(poses)
             if pair.turned is not None and not has_depths:  # a shift would only fit the noise, by bending the depths
@@ -146,38 +139,31 @@ class Mapper:
             located = located if is_known else None
         if located is None:
             world.observe(row, slots, -1)
-            self._begin(row, BODY_FROM_OPTICAL)
+            world.begin_map(row, world.keyframes["id"][row])
         else:
             self._accept(row, slots, located, started and not world.keyframes["turned"][row])
-
-    def _begin(self, row: int, pose: np.ndarray) -> None:
-        entry = self.world.keyframes[row]
-        entry["map"], entry["pose"], entry["started"], entry["metric"] = entry["id"], pose, False, False
-        entry["unit"], entry["distance"], entry["threshold_px"], entry["turned"] = 1, 1, 0, False
 
     def _accept(self, row: int, slots: np.ndarray, located: Located, triangulate: bool) -> None:
         world = self.world
         inliers = located.errors_px <= PATIENCE * located.threshold_px
-        world.poses[row], world.keyframes["threshold_px"][row] = located.world_from_cam, located.threshold_px
+        world.set_keyframes(row, pose=located.world_from_cam, threshold_px=located.threshold_px)
         if triangulate:
             points = world.seen[row, slots]
             new = inliers & ~world.is_measured(points)
-            world.points["ray"][points[new], RHO] = located.rho[new]
+            world.set_points(points[new], rho=located.rho[new])
         world.observe(row, slots[~inliers], -1)
 
     def _give_birth(self, row: int, keyframe: Keyframe, image: Packed, ignored: np.ndarray | bool) -> None:
         """Every feature without a point gets one, at the keyframe's median distance until parallax says more."""
         world, pose = self.world, self.world.poses[row]
         slots = np.flatnonzero((world.seen[row, : len(keyframe.pixels)] < 0) > ignored)
-        pixels, points = keyframe.pixels[slots], world.free_points(len(slots))
+        pixels = keyframe.pixels[slots]
         around = (pixels[:, None] + [[0, 0], [1, 0], [0, 1]]).reshape(-1, 2)
         directions = (world.camera_of(row).bearings(around) @ pose[:3, :3].T).reshape(-1, 3, 3)
-        born = np.zeros(len(slots), world.points.dtype)
-        born["ray"][:, :3], born["ray"][:, 3:RHO] = pose[:3, 3], directions[:, 0]
-        born["ray"][:, RHO] = born["prior_rho"] = 1 / world.keyframes["distance"][row]
-        born["axes"] = directions[:, 1:] - directions[:, :1]
-        born["colour"] = keyframe.image[pixels[:, 1].astype(int), pixels[:, 0].astype(int), ::-1]
-        world.points[points], world.patches[points] = born, cut(image, upright(pixels))
+        rays = np.full((len(slots), 7), 1 / world.keyframes["distance"][row])
+        rays[:, :3], rays[:, 3:RHO] = pose[:3, 3], directions[:, 0]
+        points = world.add_points(rays, keyframe.image[pixels[:, 1].astype(int), pixels[:, 0].astype(int), ::-1])
+        world.set_points(points, axes=directions[:, 1:] - directions[:, :1], patch=cut(image, upright(pixels)))
         world.observe(row, slots, points)
 
     def _adjust(self, row: int, image: Packed) -> np.ndarray:
@@ -195,7 +181,7 @@ class Mapper:
         if is_own and is_retried and try_rebuilt(world, self.frames, rows[-RETRIED:], settled=not is_bare):
             return rows[-RETRIED:]
         refine(world, self._window(rows), STEPS)
-        measure_distance(world, row)
+        world.measure_distance(row)
         if is_own and age in REVERSED_AT and try_reversed(world, rows):
             settle(world, self.frames, rows)
             return rows

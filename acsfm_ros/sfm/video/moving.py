@@ -7,12 +7,12 @@ import cv2
 import numpy as np
 
 from ...acransac import estimate_homography
+from ...arrays import common
 from ...geometry.coverage import ISLAND_SHARE, coverage
 from ...geometry.patches import SIDE
 from ...records import Keyframe
-from ..map.storage import Map
-from .locate import FEWEST_INLIERS
-from .tracker import common
+from ..map import Map
+from ..map.storage import FEWEST_INLIERS
 
 FEW, MOST = 0.25, 0.75
 """Shares of the corners that were followed from one keyframe to the next."""
@@ -23,7 +23,7 @@ def contest(world: Map, row: int, followed: np.ndarray, tried: int) -> None:
     fits, pixels = world.seen[row, followed] >= 0, world.pixels[row, followed, :2]
     is_island = fits.sum() < MOST * len(fits) and coverage(pixels[fits], pixels) < ISLAND_SHARE
     if is_island or fits.sum() < FEW * tried:
-        world.contested.add(int(world.keyframes["id"][row]))
+        world.contest(np.array([row]))
 
 
 def on_mover(keyframes: Mapping[int, Keyframe], moving: np.ndarray, thorough: bool) -> dict[int, np.ndarray]:
@@ -60,11 +60,7 @@ def remove_points(world: Map, features: Mapping[int, np.ndarray]) -> bool:
     points = np.setdiff1d(np.concatenate([[-1], *marked]), -1)
     has_misled, seen = np.count_nonzero(world.is_measured(points)) >= FEWEST_INLIERS, world.observations(points)
     rows = np.array(list(features), int)
-    before = _confirmed(world, rows)
+    before = world.is_confirmed(world.seen[rows]).sum(axis=1)
     world.observe(seen.rows[own := seen.rows >= world.frozen], seen.slots[own], -1)
-    world.contested.update(world.keyframes["id"][rows[_confirmed(world, rows) < FEW * before]].tolist())
+    world.contest(rows[world.is_confirmed(world.seen[rows]).sum(axis=1) < FEW * before])
     return bool(has_misled)
-
-
-def _confirmed(world: Map, rows: np.ndarray) -> np.ndarray:
-    return np.count_nonzero((world.seen[rows] >= 0) & (world.views[world.seen[rows]] > 1), axis=1)

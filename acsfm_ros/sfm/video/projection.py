@@ -8,7 +8,7 @@ from ...geometry.lens import in_front, project_point
 from ...geometry.patches import MARGIN_PX, SAME_PATCH, Packed, find, mark
 from ...geometry.rays import into_camera, sight
 from ...jit import F32x3, F64x1, F64x2, F64x3, kernel
-from ..map.storage import Map
+from ..map import Map
 
 CELL = 0.4
 NEIGHBOURS = 40
@@ -58,8 +58,7 @@ def search_by_projection(world: Map, row: int, image: Packed) -> None:
     points, warps = predict(world, row, world.poses[row], points, len(slots))
     pixels, found = search(image, world.patches[points], warps)
     found = np.flatnonzero(found)[: len(slots)]
-    world.pixels[row, slots[: len(found)]] = mark(image, pixels[found])
-    world.observe(row, slots[: len(found)], points[found])
+    world.observe(row, slots[: len(found)], points[found], mark(image, pixels[found]))
 
 
 def is_anchored(world: Map, row: int) -> bool:

@@ -10,9 +10,10 @@ import numpy as np
 
 from ...geometry.poses import invert, move_cameras
 from ...geometry.rays import RHO, distances_from, move_rays
+from ..map import Map
 from ..map.adjustment import PATIENCE, Problem
-from ..map.storage import DEPTH_PRIOR_PX, DOUBT, Map
-from .frames import Frames
+from ..map.storage import DEPTH_PRIOR_PX, DOUBT
+from .frames import TrackedFrames
 from .locate import locate, refine_pose
 from .start import LEAST_PARALLAX_DEG, SAME_DIRECTION, first_partner, parallax_deg, poses_from_pair, rate, settle
 
@@ -24,7 +25,7 @@ LEAST_DOUBT_RAD = 0.05
 """Versions that end closer together are one, not yet fully adjusted."""
 
 
-def try_rebuilt(world: Map, frames: Frames, rows: np.ndarray, settled: bool) -> bool:
+def try_rebuilt(world: Map, frames: TrackedFrames, rows: np.ndarray, settled: bool) -> bool:
     """Adopt another version of these keyframes, the last of their map, if it fits better. Say whether one did."""
     if (first := first_partner(world, rows)) is None:
         return False
@@ -48,10 +49,10 @@ def try_rebuilt(world: Map, frames: Frames, rows: np.ndarray, settled: bool) -> 
     ours, theirs, share = problem.compare(start, STEPS)
     problem.adopt(theirs if share < BETTER else ours)
     if share < BETTER:
-        world.doubts = world.doubts[world.doubts["version"] <= world.keyframes["id"][rows[0]]]
+        world.replace_doubts(world.keyframes["id"][rows[0]], world.doubts[:0])
         settle(world, frames, rows)
     elif share < 1 / BETTER:
-        _doubt(world, rows, theirs.world_from_cam[rows])
+        _doubt(world, rows, theirs.state.poses[rows])
     return share < BETTER
 
 
@@ -64,7 +65,7 @@ def _doubt(world: Map, rows: np.ndarray, others: np.ndarray) -> None:
     overlaps = world.doubts["version"] > ids[0]
     sizes = [np.linalg.norm(each["turn"].sum(axis=0)) for each in (doubts, world.doubts[overlaps])]
     if sizes[0] > max(sizes[1], LEAST_DOUBT_RAD):
-        world.doubts = np.append(world.doubts[~overlaps], doubts)
+        world.replace_doubts(ids[0], doubts)
 
 
 def _grown(

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from ...geometry.rays import RHO
+from ..map import Map
 from ..map.adjustment import Problem
-from ..map.storage import Map
 
 SHORT_BASELINE = 0.25
 """As a share of the scene's distance."""

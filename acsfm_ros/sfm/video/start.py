@@ -6,20 +6,20 @@ import cv2
 import numpy as np
 
 from ...acransac import Outcome, estimate_essential
+from ...arrays import common
 from ...geometry.poses import invert, pose_from
 from ...geometry.rays import RHO
-from ..map.adjustment import measure_distance, refine
-from ..map.storage import Map
-from .frames import Frames
+from ..map import Map
+from ..map.adjustment import PATIENCE, refine
+from ..map.storage import FEWEST_SHARED
+from .frames import TrackedFrames
 from .locate import Located, best_of, flow_window_px, locate, refine_pose
-from .tracker import common
 
 LEAST_PARALLAX_DEG = 1.0
 DECISIVE, PATIENT_PARALLAX_DEG = 1.3, 4.0
 """Hypotheses are kept until all but one fit so many times worse, or until the best has this much parallax."""
 SAME_DIRECTION = 0.97
 """The cosine between two directions of travel."""
-FEWEST_SHARED = 30
 ON_TRIAL = 8
 """So many first keyframes of a map test its start against every hypothesis."""
 
@@ -91,14 +91,14 @@ def first_partner(world: Map, rows: np.ndarray) -> int | None:
     return int(enough[0]) if len(enough) else None
 
 
-def rate(world: Map, frames: Frames, first: int, pair: Pair) -> np.ndarray:
+def rate(world: Map, frames: TrackedFrames, first: int, pair: Pair) -> np.ndarray:
     """How badly each of the pair's hypotheses fits, on a scale of their own."""
     return np.array(
         [_error(world, frames, first, pair, each) for each in pair.hypotheses] if pair.hypotheses[1:] else [1.0]
     )
 
 
-def try_to_start(world: Map, frames: Frames, rows: np.ndarray) -> bool:
+def try_to_start(world: Map, frames: TrackedFrames, rows: np.ndarray) -> bool:
     """Measure the first depths, between the last of these keyframes and an earlier one. Gives whether they started."""
     if (first := first_partner(world, rows)) is None:
         return False
@@ -111,33 +111,27 @@ def try_to_start(world: Map, frames: Frames, rows: np.ndarray) -> bool:
     ):
         return False
     points = pair.points[chosen.inliers]
-    world.points["ray"][points, RHO] = chosen.rho[chosen.inliers]
-    world.points["parallax_px"][points] = np.radians(parallax) * world.camera_of(row).focal_px
+    parallax_px = np.radians(parallax) * world.camera_of(row).focal_px
+    world.set_points(points, rho=chosen.rho[chosen.inliers], parallax_px=parallax_px)
     for later in rows[rows > first]:
-        own = np.flatnonzero(np.isin(world.seen[later], points))
-        known = world.seen[later, own]
-        problem = world.points["ray"][known], world.information(known), world.pixels[later, own]
+        problem = world.view_of(later, np.flatnonzero(np.isin(world.seen[later], points)))
         located = chosen if later == row else locate(world.camera_of(later), world.poses[later], *problem)
         if located is not None:
             world.move(np.array([later]), located.world_from_cam @ invert(world.poses[later]))
-    world.keyframes["started"][rows] = True
+    world.set_keyframes(rows, started=True)
     refine(world, rows, 20)
-    world.keyframes["threshold_px"][rows] = np.minimum(world.keyframes["threshold_px"][rows], 3 * chosen.threshold_px)
+    world.set_keyframes(
+        rows, threshold_px=world.keyframes["threshold_px"][rows].clip(0, PATIENCE * chosen.threshold_px)
+    )
     settle(world, frames, rows)
     return True
 
 
-def settle(world: Map, frames: Frames, rows: np.ndarray) -> None:
+def settle(world: Map, frames: TrackedFrames, rows: np.ndarray) -> None:
     """After these keyframes have found new depths."""
     for row in rows:
-        measure_distance(world, row)
+        world.measure_distance(row)
         frames.pose_again(world, row)
-
-
-def forget_depths(world: Map, rows: np.ndarray) -> None:
-    points = world.points_of(rows)
-    world.points["parallax_px"][points] = 0
-    world.points["ray"][points, RHO] = world.points["prior_rho"][points] = 1 / world.keyframes["distance"][rows[-1]]
 
 
 def parallax_deg(world: Map, first: int, pair: Pair, hypothesis: Located) -> float:
@@ -146,11 +140,11 @@ def parallax_deg(world: Map, first: int, pair: Pair, hypothesis: Located) -> flo
     return float(np.degrees(np.median((across * hypothesis.rho)[hypothesis.inliers])))
 
 
-def _error(world: Map, frames: Frames, first: int, pair: Pair, hypothesis: Located) -> float:
+def _error(world: Map, frames: TrackedFrames, first: int, pair: Pair, hypothesis: Located) -> float:
     """The mean error under this hypothesis's depths, in the second keyframe and in two third views between the two."""
     ids, order = world.keyframes["id"][first:], np.argsort(pair.slots)
-    between = [tracks for keyframe in ids[:-1] for _, tracks in frames.tracks[keyframe]][1:]
-    most_px = 3 * min(each.threshold_px for each in pair.hypotheses)
+    between = [tracks for keyframe in ids[:-1] for _, tracks in frames.tracks.get(keyframe, ())][1:]
+    most_px = PATIENCE * min(each.threshold_px for each in pair.hypotheses)
     errors = [hypothesis.errors_px]
     for tracks in between[len(between) // 2 :: len(between) // 4 + 1]:
         ours, theirs = common(frames.track_ids[ids[-1]][pair.slots[order]], tracks.ids)

@@ -5,21 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...arrays import common
 from ...geometry.camera import Camera
 from ...geometry.poses import Trajectory, invert
 from ...records import Pose, State, Tracks
-from ..map.storage import Map
-from .locate import FEWEST_INLIERS, locate
+from ..map import Map
+from ..map.frames import GIVEN, UNPOSED
+from ..map.storage import FEWEST_INLIERS
+from ..results.models import LOST, NOT_GIVEN
+from .locate import locate
 
-UNPOSED, GIVEN = -1, -2
-"""In place of a keyframe's id: the frame has no pose, or its pose was given and is kept as world_from_cam."""
 NO_PARALLAX = "no parallax yet: move sideways"
-NOT_IN_MAP = "not in the map yet: point the camera at a mapped place"
-NOT_GIVEN = "the given poses do not span this time"
 ADVICE = {
     State.TRACKING: "",
     State.ROTATION_ONLY: "turning on the spot: move sideways to measure depth",
-    State.LOST: "too few corners: slow down, add light, or return to a mapped place",
+    State.LOST: LOST,
 }
 FEWEST_CONFIRMED = 100
 STILL = 0.004
@@ -63,29 +63,14 @@ class Snapshot:
         return pose, State.ROTATION_ONLY
 
 
-def common(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where the ids that two increasing arrays share stand in each."""
-    at = np.searchsorted(first, second)
-    shared = np.flatnonzero(np.append(first, -1)[at] == second)
-    return at[shared], shared
-
-
 def snapshot_of(world: Map, row: int, track_ids: np.ndarray, in_hindsight: bool = False) -> Snapshot:
     """In hindsight the points that no other keyframe confirmed are left out, if enough remain: they may have moved."""
     slots = np.flatnonzero(world.seen[row, : len(track_ids)] >= 0)
-    if in_hindsight and len(confirmed := slots[world.views[world.seen[row, slots]] > 1]) >= FEWEST_CONFIRMED:
+    if in_hindsight and len(confirmed := slots[world.is_confirmed(world.seen[row, slots])]) >= FEWEST_CONFIRMED:
         slots = confirmed
-    track_ids, points = track_ids[slots], world.seen[row, slots]
-    rays, keyframe = world.points["ray"][points], world.keyframes[row].copy()
-    return Snapshot(
-        keyframe,
-        world.camera_of(row),
-        track_ids,
-        rays,
-        world.information(points),
-        world.is_measured(points),
-        world.pixels[row, slots],
-    )
+    (rays, information, marks), measured = world.view_of(row, slots), world.is_measured(world.seen[row, slots])
+    keyframe, camera = world.keyframes[row].copy(), world.camera_of(row)
+    return Snapshot(keyframe, camera, track_ids[slots], rays, information, measured, marks)
 
 
 class Tracker:

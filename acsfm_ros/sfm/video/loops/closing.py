@@ -1,21 +1,17 @@
 """What a verified pair or a revisit means for the map: a loop, a relocalisation, a merge of two maps, or nothing."""
 
-import math
-from dataclasses import dataclass
-
 import numpy as np
 
 from ....geometry.patches import Packed, mark
-from ....geometry.poses import angle_of, invert, scale_of
 from ....geometry.rays import RHO, distances_from
 from ....records import Outcome, TwoView
+from ...map import Map
 from ...map.adjustment import refine
 from ...map.covisibility import covisibility_of
-from ...map.storage import Map
+from ...map.loops import LoopConstraint, bend
+from ...map.storage import FEWEST_SHARED
 from ..locate import locate
 from ..projection import search_by_projection
-from ..start import FEWEST_SHARED
-from .pose_graph import spread, way_between
 from .recognition import looks_the_same
 from .revisits import FEWEST_MATCHES, revisit
 
@@ -23,20 +19,6 @@ SEAM = 8
 """Keyframes adjusted on either side of a constraint."""
 SLIGHT = 0.01
 """A correction below this, in radians and as a share of the scene's distance, is left to bundle adjustment."""
-
-
-@dataclass(frozen=True)
-class LoopConstraint:
-    """Where one keyframe stands in the world as another knows it."""
-
-    held: int
-    moved: int
-    world_from_cam: np.ndarray
-    correction: np.ndarray
-    """The similarity that takes the moved keyframe's surroundings there."""
-    kept: np.ndarray
-    dropped: np.ndarray
-    """Pairs of points that are the same."""
 
 
 def find_constraint(world: Map, pair: TwoView, image: Packed) -> LoopConstraint | None:
@@ -86,68 +68,46 @@ def _constraint(
     )
     if not 1e-4 < scale < 1e4:
         return None
-    correction = pose @ np.diag([scale, scale, scale, 1]) @ invert(world.poses[moved])
-    constraint = LoopConstraint(
-        held, moved, pose, correction, theirs[same & (theirs != ours)], ours[same & (theirs != ours)]
-    )
-    if is_slight(world, constraint) and same_map:
-        return constraint
-    if not looks_the_same(world, held, moved, pose, image, theirs):
-        return None
-    return constraint if not same_map or _could_be_drift(world, constraint) else None
+    differ = same & (theirs != ours)
+    loop = LoopConstraint(held, moved, pose, float(scale), theirs[differ], ours[differ])
+    is_known = (same_map and _is_slight(world, loop)) or looks_the_same(world, held, moved, pose, image, theirs)
+    return loop if is_known else None
 
 
-def is_slight(world: Map, constraint: LoopConstraint) -> bool:
-    shift, angle, scale = _size(world, constraint)
-    return max(shift, angle, scale / 10) < SLIGHT
+def _is_slight(world: Map, loop: LoopConstraint) -> bool:
+    return bool((loop.size(world) / [1, 1, 10]).max() < SLIGHT)
 
 
-def close_loop(world: Map, constraint: LoopConstraint, image: Packed) -> np.ndarray:
-    """Gives the rows that were adjusted."""
-    rows = world.rows_of(world.keyframes["map"][constraint.held])
-    slight = is_slight(world, constraint)
-    if not slight:
-        spread(world, rows, constraint.held, constraint.moved, constraint.correction)
-    _weld(world, constraint, image)
-    rows = rows[-SEAM:] if slight else rows[max(np.searchsorted(rows, constraint.held) - SEAM, 0) :]
+def close_loop(world: Map, loop: LoopConstraint, image: Packed) -> np.ndarray:
+    """Gives the rows that were adjusted: none if the correction is too large to be drift."""
+    rows, is_slight = world.rows_of(world.keyframes["map"][loop.held]), _is_slight(world, loop)
+    if not (is_slight or bend(world, loop, fixed=max(loop.held, world.frozen))):
+        return rows[:0]
+    _weld(world, loop, image)
+    rows = rows[-SEAM:] if is_slight else rows[max(np.searchsorted(rows, loop.held) - SEAM, 0) :]
     refine(world, rows, 2)
     return rows
 
 
-def merge_maps(world: Map, constraint: LoopConstraint, image: Packed) -> np.ndarray:
+def merge_maps(world: Map, loop: LoopConstraint, image: Packed) -> np.ndarray:
     """Bring the lesser map into the world of the better one. Gives the rows that were adjusted."""
-    keyframes = world.keyframes
-    sides = [(world.rows_of(keyframes["map"][row]), row) for row in (constraint.held, constraint.moved)]
+    keyframes, correction = world.keyframes, loop.correction(world)
+    sides = [(world.rows_of(keyframes["map"][row]), row) for row in (loop.held, loop.moved)]
     ranks = [
         (rows[0] < world.frozen, keyframes["metric"][row], keyframes["started"][row], -rows[0]) for rows, row in sides
     ]
     at_home = [keyframes["map"][row] == world.home.map_id for _, row in sides]
     forward = (at_home[0], ranks[0]) > (at_home[1], ranks[1])
-    rows, keeper = (sides[1][0], constraint.held) if forward else (sides[0][0], constraint.moved)
-    world.move(rows, constraint.correction if forward else np.linalg.inv(constraint.correction))
-    for name in ("map", "started", "metric"):
-        keyframes[name][rows] = keyframes[name][keeper]
-    keyframes["threshold_px"][rows] = np.maximum(keyframes["threshold_px"][rows], keyframes["threshold_px"][keeper])
-    _weld(world, constraint, image)
-    if keyframes["started"][keeper]:
+    rows, keeper = (sides[1][0], keyframes[loop.held]) if forward else (sides[0][0], keyframes[loop.moved])
+    world.move(rows, correction if forward else np.linalg.inv(correction))
+    world.set_keyframes(rows, map=keeper["map"], started=keeper["started"], metric=keeper["metric"])
+    world.set_keyframes(rows, threshold_px=keyframes["threshold_px"][rows].clip(keeper["threshold_px"]))
+    _weld(world, loop, image)
+    if keeper["started"]:
         refine(world, np.union1d(rows, sides[1][0][-SEAM:]), 6)
-    return world.rows_of(keyframes["map"][keeper])
+    return world.rows_of(keeper["map"])
 
 
-def _weld(world: Map, constraint: LoopConstraint, image: Packed) -> None:
-    world.merge(constraint.kept, constraint.dropped)
-    search_by_projection(world, constraint.moved, image)
-
-
-def _size(world: Map, constraint: LoopConstraint) -> tuple[float, float, float]:
-    """The correction's shift as a share of the scene's distance, its angle, and the logarithm of its scale."""
-    gap = invert(world.poses[constraint.moved]) @ constraint.world_from_cam
-    shift = np.linalg.norm(gap[:3, 3]) / world.keyframes["distance"][[constraint.held, constraint.moved]].max()
-    return float(shift), float(angle_of(gap)), abs(math.log(scale_of(constraint.correction)))
-
-
-def _could_be_drift(world: Map, constraint: LoopConstraint) -> bool:
-    """Whether the correction is small beside the shortest way between the two keyframes through the map."""
-    way = way_between(world, world.rows_of(world.keyframes["map"][constraint.held]), constraint.held, constraint.moved)
-    shift, angle, scale = _size(world, constraint)
-    return bool(shift < 0.03 + 0.25 * way and angle < 0.03 + 0.04 * way and scale < 0.2 + 0.25 * way)
+def _weld(world: Map, loop: LoopConstraint, image: Packed) -> None:
+    world.merge_points(loop.kept, loop.dropped)
+    search_by_projection(world, loop.moved, image)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ....acransac import log10_binomial_tail
 from ....geometry.patches import SIDE, Packed
-from ...map.storage import Map
+from ...map import Map
 from ..projection import overlapping, predict, search
 
 MOST_POINTS = 600

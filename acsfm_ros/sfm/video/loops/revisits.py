@@ -14,10 +14,10 @@ from ....geometry.patches import SIDE, Packed, cut, find, normalised, pack, upri
 from ....geometry.poses import invert
 from ....geometry.rays import positions
 from ....jit import F32x2, F64x2, kernel
+from ...map import Map
 from ...map.covisibility import covisibility_of
-from ...map.storage import Map
+from ...map.storage import FEWEST_SHARED
 from ..projection import is_anchored, overlapping, predict
-from ..start import FEWEST_SHARED
 
 RECENT, OLD_KEYFRAMES, MOST_POINTS = 12, 8, 600
 DRIFT, NEAR = 0.22, 0.02

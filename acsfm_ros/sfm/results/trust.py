@@ -5,13 +5,14 @@ A map is cut at each contested step. What is too uncertain is cut at its loosest
 turn. Each that passes is given as a map of its own.
 """
 
+import functools
 from dataclasses import astuple, dataclass, fields, replace
 from itertools import pairwise
 
 import numpy as np
 
 from ...optimise.uncertainty import Draws, Uncertainty, inflation
-from ..map.storage import Map
+from ..map import Map
 from .evidence import UNCERTAIN, draws_of, flaw_of, passes
 
 FEWEST_IN_PIECE = 12
@@ -41,7 +42,7 @@ class Trust:
         self._measured: dict[int, tuple[int, Uncertainty | None]] = {}
 
     def is_judged(self, rows: np.ndarray) -> bool:
-        return self._map_of(rows) in self._verdicts
+        return self._world.map_of(rows) in self._verdicts
 
     def forget(self) -> None:
         """The maps are changing."""
@@ -53,14 +54,14 @@ class Trust:
 
     def judge(self, rows: np.ndarray, keep_all: bool) -> None:
         """Of one whole map."""
-        ids, map_id, draws = self._world.keyframes["id"], self._map_of(rows), draws_of(self._world, rows)
+        ids, map_id, draws = self._world.keyframes["id"], self._world.map_of(rows), draws_of(self._world, rows)
         pieces = [] if draws is None else [rows] if keep_all or self._was_shown else self._trusted(rows, draws)
         parts = [(map_id, *ids[piece[[0, -1]]], *astuple(draws.of(piece))) for piece in pieces if draws]
         self._verdicts[map_id] = np.array(parts, PART)
 
     def parts_of(self, rows: np.ndarray) -> list[Part]:
         """Of one map, the one with most keyframes first. That keeps the map's id; another takes its last keyframe's."""
-        map_id, ids = self._map_of(rows), self._world.keyframes["id"][rows]
+        map_id, ids = self._world.map_of(rows), self._world.keyframes["id"][rows]
         if map_id not in self._verdicts:
             return [Part(map_id, rows)]
         own = self._verdicts[map_id].tolist()
@@ -71,16 +72,15 @@ class Trust:
     def enforce(self, maps: list[np.ndarray]) -> None:
         """Make each trusted part of these maps a map, and leave the rest unstarted, so that nothing is localised in it.
         Only for a map that will not be stored again."""
-        keyframes = self._world.keyframes
         for rows, parts in [(rows, self.parts_of(rows)) for rows in maps]:
-            keyframes["started"][rows], keyframes["map"][rows] = False, -1
+            self._world.set_keyframes(rows, started=False, map=-1)
             for part in parts:
-                keyframes["started"][part.rows], keyframes["map"][part.rows] = True, part.id
+                self._world.set_keyframes(part.rows, started=True, map=part.id)
         self.forget()
 
     def whole(self, rows: np.ndarray) -> Part:
         """One map as it stands. It is measured again only when it has grown by a fifth, to bound the cost."""
-        map_id = self._map_of(rows)
+        map_id = self._world.map_of(rows)
         if len(rows) > 1.2 * self._measured.get(map_id, (0, None))[0]:
             draws = draws_of(self._world, rows)
             self._measured[map_id] = len(rows), draws.of(rows) if draws else None
@@ -90,22 +90,17 @@ class Trust:
         """Why what is withheld of this map is."""
         return flaw_of(self._world, rows) or UNCERTAIN
 
-    def _map_of(self, rows: np.ndarray) -> int:
-        return int(self._world.keyframes["map"][rows[0]])
-
     def _trusted(self, rows: np.ndarray, draws: Draws) -> list[np.ndarray]:
         world, cuts = self._world, self._world.contested_among(rows)
-        if not len(cuts) and passes(world, rows, draws, 1.0):
-            return [rows]
-        looseness = draws.looseness(rows, world.keyframes["distance"][rows])
+        looseness = functools.cache(lambda: draws.looseness(rows, world.keyframes["distance"][rows]))
         pieces, waiting = [], list(pairwise([0, *cuts, len(rows)]))
         while waiting:
             start, end = waiting.pop()
-            if end - start < FEWEST_IN_PIECE:
+            if end - start < min(FEWEST_IN_PIECE, len(rows)):
                 continue
             if passes(world, rows[start:end], draws, inflation(end - start) / inflation(len(rows))):
                 pieces.append(rows[start:end])
             else:
-                cut = start + 1 + int(looseness[start : end - 1].argmax())
+                cut = start + 1 + int(looseness()[start : end - 1].argmax())
                 waiting += [(start, cut), (cut, end)]
         return pieces

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from ..errors import InputError
+from .errors import InputError
 
 PathLike = str | os.PathLike[str]
 MAX_REPEATED_VALUES = 100_000

@@ -7,9 +7,9 @@ import numpy as np
 from ...geometry.coverage import ISLAND_SHARE, coverage
 from ...geometry.poses import angle_of, invert
 from ...optimise.uncertainty import DRAWS, GROWTH, MOST_VIEWS, Draws, inflation
+from ..map import Map
 from ..map.adjustment import Problem
-from ..map.storage import MEASURED_PX, Map, Observations
-from .locate import FEWEST_INLIERS
+from ..map.storage import FEWEST_INLIERS, MEASURED_PX, Observations
 
 MOST_POSITION, MOST_ORIENTATION_DEG = 0.08, 2.4
 """A little under the errors at which poses are of no use. The second grows in a long map, as drift does."""
@@ -90,8 +90,8 @@ def _sides_of_turns(world: Map, rows: np.ndarray, is_on_spot: np.ndarray) -> lis
 
 def _coverage(world: Map, row: int) -> float:
     """How much of the area of a keyframe's corners those cover that another keyframe confirms."""
-    points, pixels = world.seen[row], world.pixels[row, :, :2]
-    return coverage(pixels[(points >= 0) & (world.views[points] > 1)], pixels[: world.keyframes["features"][row]])
+    pixels = world.pixels[row, :, :2]
+    return coverage(pixels[world.is_confirmed(world.seen[row])], pixels[: world.keyframes["features"][row]])
 
 
 def _straddling(seen: Observations, count: int) -> np.ndarray:
