@@ -52,6 +52,8 @@ class Mapper:
         self._newest_image: tuple[int, Packed] | None = None
         self._moving = np.empty(0, np.int64)
         """The tracks of movers, gathered while the map is young."""
+        self.disowned = np.empty(0, np.int64)
+        """All tracks that were taken out with a mover."""
         self._calibrated_at = 0
 
     def image_of(self, keyframe: int) -> Packed | None:
@@ -79,6 +81,7 @@ class Mapper:
         is_young = len(recent) == len(rows) == world.count - rows[0] and not world.keyframes["metric"][-1]
         self._moving = np.union1d(self._moving, moving) if is_young else moving
         features = on_mover(recent, self._moving, is_young)
+        self.disowned = np.unique(np.hstack([self.disowned, *(recent[row].track_ids[features[row]] for row in recent)]))
         if not (remove_points(world, features) and is_young):
             return None
         world.return_to(rows[0])

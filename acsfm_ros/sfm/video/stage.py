@@ -20,6 +20,7 @@ from .frames import TrackedFrames
 from .given import GivenPoseMapper
 from .loops.closing import close_loop, find_constraint, find_revisit, merge_maps
 from .mapper import Mapper
+from .review import contest_contradicted
 from .tracker import NO_PARALLAX, Tracker, snapshot_of
 
 
@@ -81,6 +82,7 @@ class IncrementalSfm(Sfm):
                 calibrate(world, rows[rows >= world.frozen], 5, FINAL_STRICTNESS, settled)
                 for row in rows:
                     self._frames.pose_again(world, row)
+                contest_contradicted(world, rows, self._frames.track_ids, self._mapper.disowned)
             else:
                 calibrate(world, rows, 8)
             self._trust.judge(rows, keep_all)
