@@ -209,3 +209,13 @@ def test_depths_are_in_baselines():
     points = wall.points[wall.seen[0][result.matches[:, 0]]]
     assert np.nanmedian(abs(2 * result.depths[:, 1] / np.linalg.norm(points - wall.poses[1][:3, 3], axis=1) - 1)) < 0.01
     assert np.allclose(invert(result.second_from_first)[:3, 3], [1, 0, 0], atol=0.01)
+
+
+def test_a_revisit_in_one_map_is_verified_by_the_walk_along_its_tracked_edges():
+    wall, stages, _ = video([0, 1, 17, 18], breaks=(2,))
+    stages.add(wall.view(4, 0.3, tracks_from=50_000))
+    drifted = np.array(list(wall.poses.values()))
+    drifted[4, :3, 3] += 0.01
+    stages.scheduler.add_update(replace(update(range(5)), world_from_cam=drifted))
+    found = [result for result in stages.drain() if result.outcome]
+    assert found and all(pair.by_walk and wall.error_deg(pair.first, 4, pair.second_from_first) < 1 for pair in found)

@@ -11,6 +11,7 @@ from acsfm_ros.geometry.poses import BODY_FROM_OPTICAL, fit_similarity, invert, 
 from acsfm_ros.pairs import PairScheduler
 from acsfm_ros.records import Frame, State
 from acsfm_ros.sfm import IncrementalSfm
+from acsfm_ros.sfm.video import frames as video_frames
 from acsfm_ros.synthetic import Effects, corridor, distance_to_surface, render_walk, walk_through
 
 
@@ -196,3 +197,16 @@ def test_odometry_that_freezes_does_not_shrink_the_map(walk, frames):
     for number, time in enumerate(walk.times):
         sfm.add_odometry(time, walk.world_from_cam[min(number, 110)])
     assert run(frames, sfm=sfm).errors(walk.trajectory)[2] == pytest.approx(1, abs=0.01)
+
+
+def test_old_frames_give_up_their_tracks_and_keep_their_poses(walk, frames, monkeypatch):
+    monkeypatch.setattr(video_frames, "MOST_TRACKED", 60)
+    result = run(frames)
+    assert 30 <= sum(map(len, result.sfm._frames.tracks.values())) <= 60
+    assert result.posed == 1 and result.errors(walk.trajectory)[0] < 0.004
+
+
+def test_localisation_keeps_no_odometry(walk, mapped):
+    sfm = IncrementalSfm(replace(CONFIG, localize=True), state=mapped.sfm.state())
+    sfm.set_odometry(walk.trajectory)
+    assert not len(sfm._alignment.scale._odometry)

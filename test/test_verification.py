@@ -10,14 +10,14 @@ from video_scenes import CONFIG, SMALL, painted, run
 
 from acsfm_ros import Camera, Config, NoReconstruction, Reconstructor
 from acsfm_ros.acransac import log10_binomial_tail
-from acsfm_ros.geometry.poses import angle_of, invert
+from acsfm_ros.geometry.poses import angle_of, invert, pose_from
 from acsfm_ros.ingest import FrameIngest
 from acsfm_ros.io import open_source
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.pairs import PairScheduler
 from acsfm_ros.records import Frame, Outcome
 from acsfm_ros.sfm import IncrementalSfm
-from acsfm_ros.sfm.video import mapper, rebuild
+from acsfm_ros.sfm.video import mapper, rebuild, review
 from acsfm_ros.synthetic import STONE, Box, render_walk, walk_through
 from acsfm_ros.twoview import PoseEstimator
 
@@ -193,3 +193,14 @@ def test_a_rival_version_of_a_sound_map_is_built_and_rejected(monkeypatch):
     monkeypatch.setattr(rebuild, "BETTER", np.inf)
     monkeypatch.setattr(rebuild, "STEPS", 0)
     assert rebuild.try_rebuilt(world, sfm._frames, rows, settled=False) and turned_deg() > 3
+
+
+def test_first_keyframes_that_were_left_on_a_wrong_start_are_withheld():
+    walk = render_walk(150, camera=SMALL)
+    sfm = run(walk).sfm
+    world = sfm._world
+    review.contest_contradicted(world, rows := np.arange(world.count), sfm._frames.track_ids, np.empty(0, int))
+    assert not world.contested
+    world.set_keyframes(0, pose=world.poses[0] @ pose_from(cv2.Rodrigues(np.array([0.15, 0, 0]))[0], np.zeros(3)))
+    review.contest_contradicted(world, rows, sfm._frames.track_ids, np.empty(0, int))
+    assert world.contested_among(rows).tolist() == [1, 2, 3]

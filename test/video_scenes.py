@@ -12,7 +12,7 @@ from acsfm_ros.synthetic import CAMERA
 from acsfm_ros.system import System
 
 SMALL = CAMERA.resized(400, 300)
-CONFIG = Config(max_tracks=250)
+CONFIG = Config()
 
 
 @dataclass

@@ -1,41 +1,61 @@
-"""A last test of each step from one keyframe to the next, against all the corners that were followed along it.
+"""A last test of the steps between keyframes, against all the corners that were followed along them.
 
-A map that started wrongly may find its way later and leave its first keyframes behind. Adjustment drops the
-observations that contradict them, so they fit the rest well, and only the tracks as they came can tell.
+A map that started wrongly, or followed a mover for a while, may find its way again and leave those keyframes behind.
+Adjustment bends the points to suit them and drops the observations that do not, so only the bare tracks can tell.
 """
 
-from collections.abc import Mapping
-from itertools import pairwise
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from ...acransac import estimate_essential
+from ...acransac import Outcome, estimate_essential
 from ...arrays import common
+from ...geometry.camera import Camera
 from ...geometry.poses import angle_of, invert
 from ..map import Map
 from ..map.storage import FEWEST_SHARED
 from .locate import flow_window_px
-from .moving import MOST
 from .rebuild import LEAST_DOUBT_RAD
+
+SPAN, WORSE = 3, 3.0
+"""Tracks are taken over so many steps, for parallax. They contradict a map that fits them so many times worse."""
 
 
 def contest_contradicted(world: Map, rows: np.ndarray, track_ids: Mapping[int, np.ndarray], moving: np.ndarray) -> None:
-    """A step is contested if another turn explains many more of its tracks than it has kept, movers aside."""
-    ids = world.keyframes["id"]
-    for first, second in pairwise(row for row in rows if ids[row] in track_ids):
-        ours, theirs = common(track_ids[ids[first]], track_ids[ids[second]])
-        is_scene = ~np.isin(track_ids[ids[first]][ours], moving)
-        ours, theirs, camera = ours[is_scene], theirs[is_scene], world.camera_of(second)
-        kept = np.count_nonzero(
-            (world.seen[first, ours] >= 0) & (world.seen[first, ours] == world.seen[second, theirs])
-        )
-        if len(ours) < FEWEST_SHARED or kept > MOST * len(ours):
+    """Contest the steps over which the tracks, but for the `moving` ones, show quite another turn than the map."""
+    spans = list(_spans(world, rows, track_ids, moving))
+    motions = [invert(world.poses[own[-1]]) @ world.poses[own[0]] for own, _ in spans]
+    errors_px = [_error_px(world.camera_of(own[0]), motion, pixels) for (own, pixels), motion in zip(spans, motions)]
+    usual_px = np.quantile(errors_px or [0], 0.25)
+    for (own, pixels), motion, error_px in zip(spans, motions, errors_px):
+        if error_px < WORSE * usual_px:
             continue
-        pixels = world.pixels[first, ours, :2], world.pixels[second, theirs, :2]
-        fit = estimate_essential(*pixels, camera, max_iterations=300, window_px=flow_window_px(camera))
-        if fit and kept < MOST * fit.inliers.sum():
-            gaps = (
-                np.array([fit.second_from_first, *fit.alternatives]) @ invert(world.poses[first]) @ world.poses[second]
-            )
-            if angle_of(gaps).min() > LEAST_DOUBT_RAD:
-                world.contest(np.array([second]))
+        camera = world.camera_of(own[0])
+        fit = estimate_essential(pixels[0], pixels[1], camera, max_iterations=300, window_px=flow_window_px(camera))
+        if fit and fit.outcome != Outcome.ROTATION_ONLY:
+            gap = angle_of(np.array([fit.second_from_first, *fit.alternatives]) @ invert(motion)).min()
+            if gap > LEAST_DOUBT_RAD and error_px > WORSE * _error_px(camera, fit.second_from_first, pixels):
+                world.contest(own[1:])
+
+
+def _spans(
+    world: Map, rows: np.ndarray, track_ids: Mapping[int, np.ndarray], moving: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """From each keyframe of this run, the longest run of rows with enough tracks, and those at its ends (2, n, 2)."""
+    rows = rows[np.isin(world.keyframes["id"][rows], list(track_ids))]
+    tracks = [track_ids[key] for key in world.keyframes["id"][rows].tolist()]
+    for first, before in enumerate(tracks):
+        scene = np.flatnonzero(~np.isin(before, moving))
+        for last in range(min(first + SPAN, len(rows) - 1), first, -1):
+            ours, theirs = common(before[scene], tracks[last])
+            if len(ours) >= 2 * FEWEST_SHARED:
+                yield rows[first : last + 1], world.pixels[rows[[first, last], None], [scene[ours], theirs], :2]
+                break
+
+
+def _error_px(camera: Camera, second_from_first: np.ndarray, pixels: np.ndarray) -> float:
+    """The median distance from the epipolar lines."""
+    first, second = camera.bearings(pixels.reshape(-1, 2)).reshape(2, -1, 3)
+    normals = first @ np.cross(second_from_first[:3, 3], second_from_first[:3, :3].T)
+    sines = np.abs((normals * second).sum(axis=1)) / (np.linalg.norm(normals, axis=1) + 1e-300)
+    return camera.focal_px * float(np.partition(sines, len(sines) // 2)[len(sines) // 2])
