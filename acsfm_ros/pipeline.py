@@ -127,7 +127,7 @@ class Pipeline:
         self._mapping.wait()
         update, sparse = self._system.finish()
         if self._dense:
-            for keyframe in filter(None, map(self._recorder.file.keyframe, self._dense.left)):
+            for keyframe in filter(None, map(self._recorder.keyframe, self._dense.left)):
                 self._fusing.submit(self._dense.dense.add_keyframe, keyframe)
             others, self._dense.left = self._fusing.submit(self._dense.dense.finish_others, update), []
             fused = self._fusing.submit(self._dense.dense.finish, update)

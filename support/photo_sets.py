@@ -12,6 +12,7 @@ from acsfm_ros.io import open_source
 from acsfm_ros.io.tum import read_tum
 from acsfm_ros.records import Keyframe
 from acsfm_ros.sfm import PhotoSfm
+from acsfm_ros.system import System
 
 from .paths import DATA
 
@@ -39,13 +40,14 @@ def load(names, views_of_video=50):
     return photos
 
 
-def build(keyframes, edges):
-    sfm = PhotoSfm(Config())
+def build(keyframes, pairs, sfm=None):
+    """The final update, from pairs that are verified already."""
+    system = System(Config(), sfm or PhotoSfm(Config()), pairing=False)
     for keyframe in keyframes:
-        sfm.add_keyframe(keyframe)
-    for edge in edges:
-        sfm.add_pair(edge)
-    return sfm.finish()
+        system.add_keyframe(keyframe)
+    for pair in pairs:
+        system.add_pair(pair)
+    return system.finish()[0]
 
 
 def error_mm(photos, update, scene):

@@ -1,6 +1,7 @@
 """Input that has been tracked or paired once, to be mapped again with each of many aids."""
 
 from dataclasses import dataclass, field
+from itertools import starmap
 
 import numpy as np
 
@@ -8,6 +9,9 @@ from acsfm_ros import Config, InputError
 from acsfm_ros.geometry.poses import Trajectory, fit_similarity, scale_of, transform
 from acsfm_ros.sfm import IncrementalSfm, PhotoSfm
 from acsfm_ros.sfm.aids.poses import PoseCheck
+from acsfm_ros.system import System
+
+from .photo_sets import build
 
 
 @dataclass(frozen=True)
@@ -32,14 +36,10 @@ class Clip:
 
     def map(self, odometry):
         """The model, and the seconds of input before the first pose in metres."""
-        sfm, metric_s = IncrementalSfm(self.config), []
-        sfm.set_odometry(odometry)
-        for tracks, keyframe in self.seen:
-            metric_s += [tracks.time - self.seen[0][0].time] * sfm.track(tracks).metric
-            if keyframe:
-                sfm.add_keyframe(keyframe)
-        sfm.finish()
-        return sfm.model(), min(metric_s, default=np.nan)
+        system = System(self.config, IncrementalSfm(self.config), pairing=False)
+        system.sfm.set_odometry(odometry)
+        metric_s = [pose.time for pose in starmap(system.add_frame, self.seen) if pose.metric]
+        return system.finish()[1], min(metric_s, default=np.nan) - self.seen[0][0].time
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,7 @@ class Photos:
     def map(self, odometry, poses=None):
         sfm = PhotoSfm(Config(), poses)
         sfm.set_odometry(odometry)
-        for keyframe in self.keyframes:
-            sfm.add_keyframe(keyframe)
-        for pair in self.pairs:
-            sfm.add_pair(pair)
-        sfm.finish()
+        build(self.keyframes, self.pairs, sfm)
         return sfm.model(), np.nan
 
 

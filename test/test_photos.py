@@ -52,11 +52,7 @@ def mapped(keyframes, config=None, odometry=(), **options):
     sfm.begin_recording()
     for time, odom_from_cam in enumerate(odometry):
         sfm.add_odometry(float(time), odom_from_cam)
-    for keyframe in keyframes:
-        sfm.add_keyframe(keyframe)
-    for pair in pairs_of(keyframes):
-        sfm.add_pair(pair)
-    return sfm, sfm.finish()
+    return sfm, build(keyframes, pairs_of(keyframes), sfm)
 
 
 def error_m(model, truth):

@@ -4,6 +4,7 @@ import resource
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -11,9 +12,11 @@ import cv2
 import numpy as np
 import pytest
 
-from acsfm_ros import Config, Reconstructor
+from acsfm_ros import Config, Reconstructor, pipeline
+from acsfm_ros.dense import DenseMapper
 from acsfm_ros.io import map_file, recorder
 from acsfm_ros.io.map_file import MapFile
+from acsfm_ros.io.sources.arrays import ArraySource
 from acsfm_ros.records import Frame
 from acsfm_ros.synthetic import CAMERA, render_walk
 
@@ -147,3 +150,26 @@ def test_another_thread_may_be_inside_opencv_while_its_threads_are_switched_off(
     assert (
         subprocess.check_output([sys.executable, "-c", SWITCHED], cwd=Path(__file__).parents[1], timeout=300) == b"4\n"
     )
+
+
+def test_dense_work_that_stalls_holds_no_live_pose_and_loses_no_keyframe(images, monkeypatch):
+    turn, all_posed, seen = threading.Semaphore(), threading.Event(), []
+
+    def camera():
+        for index, image in enumerate(images):
+            assert turn.acquire(timeout=60), "a pose was held up"
+            yield Frame.from_image(image, index / 30, SMALL)
+        all_posed.set()
+
+    def stalled(self, keyframe, add_keyframe=DenseMapper.add_keyframe):
+        all_posed.wait(120)
+        seen.append(keyframe.id)
+        add_keyframe(self, keyframe)
+
+    monkeypatch.setattr(DenseMapper, "add_keyframe", stalled)
+    monkeypatch.setattr(pipeline, "DENSE_BACKLOG", 2)
+    monkeypatch.setattr(pipeline, "MAPPING_BACKLOG", 1)
+    (source := ArraySource(SMALL, camera())).live = True
+    with Reconstructor(SMALL, Config(anchors=False)) as reconstructor:
+        result = reconstructor.run(source, turn.release)
+    assert sorted(seen) == result.sparse.keyframes.tolist() and len(seen) > 4 and len(result.dense.points) > 3000

@@ -46,7 +46,7 @@ class Session:
 
     def __init__(self, walk, folder, epoch="", **parameters):
         self.frames, self.truth = walk
-        settings = Parameters(output_dir=str(folder), max_tracks=CONFIG.max_tracks, **parameters)
+        settings = Parameters(output_dir=str(folder), **parameters)
         self.mapping = MapStore(settings).first(epoch, VIDEO)
         self.followers = PairScheduler(CONFIG), PoseEstimator(CONFIG)
         self.ingest = FrameIngest(CONFIG, None, self.mapping.next_keyframe)
@@ -189,7 +189,7 @@ def test_a_continued_map_counts_the_new_recording_and_is_unchanged_until_that_ma
     ros, probe, walk, filmed, tmp_path
 ):
     before = (path := stored(walk, tmp_path)).read_bytes()
-    probe.start("all_nodes", map_file=path, dense=False, max_tracks=CONFIG.max_tracks)
+    probe.start("all_nodes", map_file=path, dense=False)
     probe.listen("pose", "path")
     player = ros.Player(probe, filmed, connect=False)
     player.connect(AWAY[40])
@@ -208,7 +208,7 @@ def test_a_continued_map_counts_the_new_recording_and_is_unchanged_until_that_ma
 
 
 def test_a_save_that_withholds_the_map_says_so_and_keeps_its_topics(ros, probe, walk, filmed, tmp_path):
-    parameters = {"map_file": stored(walk, tmp_path, 0.5), "max_tracks": CONFIG.max_tracks, "anchors": False}
+    parameters = {"map_file": stored(walk, tmp_path, 0.5), "anchors": False}
     node = probe.start("all_nodes", **parameters)
     probe.listen("pose", "dense_cloud", "map")
     player = ros.Player(probe, filmed, connect=False)
@@ -235,7 +235,7 @@ def test_a_save_that_withholds_the_map_says_so_and_keeps_its_topics(ros, probe, 
 
 
 def test_a_false_start_does_not_block_a_camera_without_scale_for_good(ros, probe, filmed):
-    probe.start("all_nodes", dense=False, max_tracks=CONFIG.max_tracks)
+    probe.start("all_nodes", dense=False)
     probe.listen("pose")
     player = ros.Player(probe, filmed)
     player.play(FIRST[:25])

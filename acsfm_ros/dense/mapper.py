@@ -38,7 +38,8 @@ WITNESSES = slice(12, 96, 4)
 """By rank: the views that may veto what anchors and planes add."""
 BENDS = 4
 WAIT_S = 0.51
-"""How long after its own time a keyframe may wait for further sources."""
+"""How long after its own time a keyframe may wait for further sources: half of the second within which live geometry is
+due, and clear of any whole number of frames."""
 MOST_AT_ONCE = 320
 """More depth maps than this are finished in batches, and fused ever more coarsely, so that memory stays bounded."""
 THREADS = min(CORES, 4)

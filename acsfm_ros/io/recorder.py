@@ -75,6 +75,11 @@ class Recorder:
         if self.file.writable:
             self._writer.submit(self._timed.add_keyframe, keyframe)
 
+    def keyframe(self, keyframe: int) -> Keyframe | None:
+        """One that was added, unless it has been culled."""
+        self._writer.wait()
+        return self.file.keyframe(keyframe)
+
     def add_update(self, update: MapUpdate) -> None:
         if self.file.writable and len(update.culled):
             self._writer.submit(self._timed.cull, update.culled)
