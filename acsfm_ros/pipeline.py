@@ -127,6 +127,7 @@ class Pipeline:
         self._mapping.wait()
         update, sparse = self._system.finish()
         if self._dense:
+            update, self._dense.culled = replace(update, culled=np.array(self._dense.culled, np.int32)), []
             for keyframe in filter(None, map(self._recorder.keyframe, self._dense.left)):
                 self._fusing.submit(self._dense.dense.add_keyframe, keyframe)
             others, self._dense.left = self._fusing.submit(self._dense.dense.finish_others, update), []

@@ -79,7 +79,7 @@ class System:
     def add_keyframe(self, keyframe: Keyframe) -> MapUpdate:
         """Grow the map, then verify the pairs that may close a loop. Photos are paired after the last one."""
         with SERIAL_BLAS:
-            for follower in [*self.followers, *filter(None, [self._recorder])]:
+            for follower in self._everyone():
                 follower.add_keyframe(keyframe)
             update, self.newest = self._shared(self.sfm.add_keyframe(keyframe)), keyframe
             if self._streams:
@@ -110,8 +110,11 @@ class System:
         for pair in verified_pairs(*self._pairing, ahead) if self._pairing else ():
             self.add_pair(pair)
 
+    def _everyone(self) -> list[Follower]:
+        return [*self.followers, self._recorder] if self._recorder else self.followers
+
     def _shared(self, update: MapUpdate) -> MapUpdate:
-        for follower in [*self.followers, *filter(None, [self._recorder])]:
+        for follower in self._everyone():
             follower.add_update(update)
         return update
 

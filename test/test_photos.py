@@ -192,6 +192,21 @@ def test_given_poses_need_no_features():
     assert np.array_equal(model.trajectory.world_from_cam, poses.world_from_cam) and not len(model.points)
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_given_poses_from_one_spot_give_no_points(walk, keyframes, count):
+    poses = Trajectory(np.arange(2.0), walk.world_from_cam[[0, 0]])
+    model = mapped([replace(keyframes[0], id=n, time=n) for n in range(count)], poses=poses)[0].model()
+    assert len(model.trajectory) == count and not len(model.points)
+
+
+def test_given_poses_take_no_points_from_a_stored_map_in_another_frame(walk, keyframes):
+    guessed = [replace(keyframe, camera=Camera.guess(*CAMERA.size)) for keyframe in keyframes]
+    poses = Trajectory(np.arange(4.0, 8), walk.world_from_cam[FRAMES[4:]])
+    sfm = mapped(guessed, poses=poses, state=mapped(guessed[:4])[0].state())[0]
+    given, stored = (sfm._world.points_of(np.arange(first, first + 4)) for first in (4, 0))
+    assert np.array_equal(sfm.model().world_from_cam, poses.world_from_cam) and not np.isin(given, stored).any()
+
+
 def test_a_drifted_ring_is_closed():
     """Photos round a courtyard, with a focal length 2% off: the ends of the ring miss each other."""
     wall, count, keyframes = Wall(density=250), 60, []

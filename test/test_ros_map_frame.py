@@ -1,7 +1,9 @@
 """`map` is one frame for as long as the map lives. Only the tests with a `probe` need ROS, and none a clock."""
 
 import json
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -14,7 +16,7 @@ from acsfm_ros.ingest import FrameIngest
 from acsfm_ros.io.map_file import MapFile
 from acsfm_ros.io.sources.transforms import stamp_of
 from acsfm_ros.io.tum import read_tum
-from acsfm_ros.media import VIDEO
+from acsfm_ros.media import PHOTOS, VIDEO
 from acsfm_ros.pairs import PairScheduler
 from acsfm_ros.ros.nodes.map_store import MapStore
 from acsfm_ros.ros.nodes.saving import OTHER_FRAME
@@ -357,3 +359,13 @@ def test_an_overload_is_reported_while_it_lasts():
     for beat in range(LOAD_BEATS):
         load.note(215 + 15 * beat, 63)
     assert not load.is_excessive
+
+
+def test_photos_that_continue_a_map_are_kept_before_any_save(tmp_path):
+    path = shutil.copy(Path(__file__).parent / "fixtures" / "photos_v1.acsfm", tmp_path)
+    mapping = MapStore(Parameters(output_dir=str(tmp_path), map_file=path)).first("", PHOTOS)
+    tracks, keyframe = PHOTOS.ingest(CONFIG, None, mapping.next_keyframe).add(next(iter(render_walk(1, camera=SMALL))))
+    mapping.track(tracks)
+    mapping.add_keyframe(keyframe, 0)
+    assert not mapping.flush() and keyframe.id in mapping.file.keyframe_fields()
+    assert keyframe.id in mapping.finish()[1].keyframes and mapping.home.map_id == mapping.home_model().map_id >= 0

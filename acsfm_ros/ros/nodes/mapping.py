@@ -72,7 +72,7 @@ class Mapping:
             raise InputError(f"map {file.path}: it holds no map that can be trusted, so nothing can be localised in it")
         if state and not resumed:
             self._system.begin_recording()
-            self.recorder.is_held = True
+            self.recorder.is_held = self.sfm.IS_TIMED  # until a save, no photo shows whether it is of use
 
     @property
     def has_map(self) -> bool:

@@ -49,7 +49,7 @@ class Saver:
         while self._feeds.is_gathering:  # a short file may end before the slowest node has started
             time.sleep(POLL_S)
         try:
-            if drain or mapping.journal.is_collecting:
+            if drain or not mapping.sfm.IS_TIMED:
                 self._drain_pairs(mapping)
             frames = mapping.frames
             finished = self._mapper.call(lambda: (*mapping.finish(), mapping.doubt)) if mapping.update else None

@@ -29,7 +29,7 @@ class Journal:
         self._covisible: dict[int, np.ndarray] = {}
         """By the later keyframe of each row."""
         self._culled: list[tuple[int, int]] = []
-        self.is_collecting = False
+        self._collecting = False
         self.end = Cursor(max(self._keyframes, default=-1), 0)
 
     def add(self, update: MapUpdate, keyframe: Keyframe | None = None, stamp_ns: int = 0) -> None:
@@ -50,13 +50,13 @@ class Journal:
                     table.pop(key, None)
                 if key in self._keyframes:
                     self._keyframes.remove(key)
-            self.is_collecting = bool(keyframe and keyframe.is_photo)
+            self._collecting = bool(keyframe and keyframe.is_photo)
             self._update, self.end = update, Cursor(newest, number)
 
     def stop_collecting(self) -> None:
         """No more photos follow for now, so their pairs may be chosen."""
         with self._lock:
-            self.is_collecting, self.end = False, replace(self.end, update=self.end.update + self.is_collecting)
+            self._collecting, self.end = False, replace(self.end, update=self.end.update + self._collecting)
 
     def step(self, start: Cursor, most: int = 1) -> Step | None:
         """The next `most` keyframes, and all that has changed since `start` among the keyframes up to them."""
@@ -65,7 +65,7 @@ class Journal:
                 return None
             later = self._keyframes[bisect.bisect_right(self._keyframes, start.keyframe) :][:most]
             end = replace(self.end, keyframe=later[-1]) if later else self.end
-            more = end != self.end or self.is_collecting
+            more = end != self.end or self._collecting
             update = self._changes(self._update, start, end.keyframe, later)
         keyframes = tuple(filter(None, (self._recent.get(key) or self._read(key) for key in later)))
         stamps_ns = tuple(self._stamps_ns.get(keyframe.id, round(keyframe.time * 1e9)) for keyframe in keyframes)

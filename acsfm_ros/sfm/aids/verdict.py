@@ -9,7 +9,7 @@ from ...records.quality import Quality
 
 CONCLUSIVE = 3
 """So many legs end to end verify odometry, or contradict it."""
-TOO_SHORT = "the camera moved too little to measure a scale by it"
+TOO_SHORT = "the camera moved too little, or has too few views, to measure a scale by it"
 UNSETTLED = "so far it gives the scale only to"
 
 

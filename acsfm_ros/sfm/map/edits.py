@@ -130,13 +130,12 @@ class Map(Tables):
             self.points["axes"][points] @ motion[:, :3, :3].swapaxes(1, 2) / scale[:, None, None]
         )
 
-    def dissolve(self, map_id: int) -> None:
-        """Leave a map's keyframes with no pose and no points."""
-        rows = self.rows_of(map_id)
+    def unpose(self, rows: np.ndarray) -> None:
+        """Leave these keyframes in no map, and with no points."""
         which, slots = np.nonzero(self.seen[rows] >= 0)
         self.observe(rows[which], slots, -1)
         self.begin_map(rows, -1)
-        self.stored.discard(map_id)
+        self.stored &= set(self.keyframes["map"].tolist())
 
     def return_to(self, row: int) -> None:
         """Undo the newest map back to its first keyframe, as it was before any depth was measured."""

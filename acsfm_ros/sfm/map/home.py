@@ -1,8 +1,9 @@
 """The home map: the one whose frame a host publishes in, as the nodes do in `map`.
 
-It is the first map that starts, and a merge never moves it. Until it is metric no robot has been tied to it, so it
-gives way to a later map that becomes metric first, or that far outgrows it if it was a false start. Otherwise a map
-that was lost at once, and is too small to be found again, would block all poses for good.
+For photos it is the largest at the last save. For a video it is the first map that starts, and a merge never moves it.
+Until it is metric no robot has been tied to it, so it gives way to a later map that becomes metric first, or that far
+outgrows it if it was a false start. Otherwise a map that was lost at once, and is too small to be found again, would
+block all poses for good.
 """
 
 from ...records import Home

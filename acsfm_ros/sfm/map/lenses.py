@@ -29,11 +29,13 @@ def calibrate(
     unknown = {key for key in used if not world.cameras[key].calibrated}
     doubted = {key for key in used & world.nominal if len(rows) < TRUSTED_AT or any(world.cameras[key].distortion)}
     free = unknown or (set() if world.is_given(rows) else doubted)
-    result = problem.solve(iterations, free, bool(unknown), centres, strictness)
-    lenses = dict(zip(sorted(world.cameras), result.state.lenses))
-    found = {key: c for key in free if (c := _plausible(world.cameras[key], lenses[key])) and (unknown or _bends(c))}
-    if len(found) < len(free):
-        found, result = {}, problem.solve(iterations, strictness=strictness)
+    while True:
+        result = problem.solve(iterations, free, bool(unknown), centres, strictness)
+        lenses = dict(zip(sorted(world.cameras), result.state.lenses))
+        found = {k: c for k in free if (c := _plausible(world.cameras[k], lenses[k])) and (unknown or _bends(c))}
+        if found.keys() == free:
+            break
+        free = set(found)
     for key, camera in found.items():
         world.set_camera(key, camera)
     problem.adopt(result)

@@ -42,8 +42,8 @@ class LoopConstraint:
 def bend(world: Map, loop: LoopConstraint, fixed: int, edges: tuple[np.ndarray, np.ndarray] | None = None) -> bool:
     """Spread the correction over the map, if it is small beside the shortest way between the two keyframes.
 
-    The rows before `fixed` stay. The graph's constraints are the earlier loops and the `edges` with their numbers of
-    points, by default those of covisibility. Gives whether the map was bent; it then stores this constraint too.
+    Given poses and the rows before `fixed` stay. The graph's constraints are the earlier loops and the `edges` with
+    their numbers of points, by default those of covisibility. Gives whether it was bent; it then stores this one too.
     """
     rows, ids = world.rows_of(world.keyframes["map"][loop.held]), world.keyframes["id"]
     pairs, counts = edges or edges_of(world, rows)
@@ -55,7 +55,7 @@ def bend(world: Map, loop: LoopConstraint, fixed: int, edges: tuple[np.ndarray, 
     way = PoseGraph(*nodes, pairs[firm], counts[firm]).way(held, moved)
     if not (loop.size(world) < DRIFT_AT_ONCE + DRIFT_ON_THE_WAY * way).all():
         return False
-    stays = (rows < fixed) | (rows == loop.held)
+    stays = (rows < fixed) | (rows == loop.held) | world.keyframes["given"][rows]
     corrections = PoseGraph(*nodes, pairs, counts).spread(np.flatnonzero(stays), moved, loop.correction(world))
     world.move(rows[~stays], corrections[~stays])
     world.add_loop(loop.held, loop.moved, len(loop.kept))

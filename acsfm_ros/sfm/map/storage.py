@@ -7,6 +7,7 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
+from ...arrays import grown
 from ...geometry.camera import COEFFICIENTS, Camera
 from ...geometry.lens import FX, K1, LENS_SIZE
 from ...geometry.rays import RHO
@@ -91,7 +92,8 @@ class Tables:
         empty |= {"loops": np.zeros(0, LOOP), "contested": np.zeros(0, np.int32), "home": np.zeros(0, HOME)}
         tables = {name: (state or empty).get(name, none).astype(none.dtype) for name, none in empty.items()}
         self._keyframes, self._seen, self._pixels = tables["keyframes"], tables["seen"], tables["pixels"]
-        self.points, self.patches, self.count = tables["points"], tables["patches"], len(self._keyframes)
+        self.points, self.patches = grown(tables["points"], 1), grown(tables["patches"], 1)  # -1 must be an index
+        self.count = len(self._keyframes)
         self.doubts, self.loops, self.contested = tables["doubts"], tables["loops"], set(tables["contested"].tolist())
         """`contested` holds the ids of keyframes whose step from the one before may follow something that moved."""
         self.home = Home(*tables["home"].tolist()[0]) if len(tables["home"]) else Home()

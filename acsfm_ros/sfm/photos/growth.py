@@ -129,7 +129,7 @@ class Growth:
             self.adjust(rows, GLOBAL_STEPS)
             if np.count_nonzero(world.is_confirmed(world.points_of(rows[0]))) >= FEWEST_SHARED:
                 yield
-            world.dissolve(map_id)
+            world.unpose(rows)
 
     def _attach(self, row: int, map_id: int) -> None:
         join(self.world, self.matches, row, create=True)

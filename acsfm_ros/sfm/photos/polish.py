@@ -26,8 +26,6 @@ def compress(image: np.ndarray) -> np.ndarray:
 
 def polish(world: Map, rows: np.ndarray, jpegs: Mapping[int, np.ndarray]) -> None:
     """Move the features that these rows have in the map. `jpegs` is by row."""
-    if not len(world.points):
-        return
     seen_by, slots = np.nonzero(world.is_confirmed(world.seen[rows]))
     used, points = np.unique(world.seen[rows[seen_by], slots], return_inverse=True)
     places, pixels = positions(world.points["ray"][used]), world.pixels[rows[seen_by], slots, :2]

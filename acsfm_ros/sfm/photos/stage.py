@@ -86,7 +86,7 @@ class PhotoSfm(Sfm):
         world, maps = self._world, self._world.keyframes["map"]
         for rows in self._results.maps()[1:] if self._jpegs else ():  # new photos may bridge these to the largest
             if not world.keyframes["metric"][rows[0]]:
-                world.dissolve(world.map_of(rows))
+                world.unpose(rows)
         if self._given is not None and len(rows := world.rows_of(-1)):
             self._place(rows, self._given)
         for rows in map(world.rows_of, self._growth.build_maps()):
@@ -102,8 +102,9 @@ class PhotoSfm(Sfm):
         """At their given poses, once the pairs have borne those out. Maps of their own first find unknown lenses."""
         world, pairs = self._world, self._matches.pairs["rows"]
         if self._check and self._jpegs:
-            for map_id in () if all(world.camera_of(row).calibrated for row in rows) else self._growth.build_maps():
-                world.dissolve(map_id)
+            if not all(world.camera_of(row).calibrated for row in rows):
+                self._growth.build_maps()
+                world.unpose(rows)
             own = pairs[np.isin(pairs, rows).all(axis=1)].tolist()
             self._check.judge_photos(world, rows, {(a, b): self._matches.pixels(a, b) for a, b in own})
         if found := {row: pose for row in rows if (pose := poses.at(world.keyframes["time"][row])) is not None}:

@@ -33,7 +33,7 @@ def join(world: Map, matches: Matches, row: int, create: bool) -> None:
     """Join the row's features to its neighbours' points, and then perhaps triangulate the rest."""
     links = matches.links(row, matches.neighbours(row, world.keyframes["map"][row]))
     limits_px, camera = LINKING * world.keyframes["threshold_px"], world.camera_of(row)
-    rays = world.points["ray"][world.seen[links[2], links[1]]] if len(world.points) else np.empty((0, 7))
+    rays = world.points["ray"][world.seen[links[2], links[1]]]
     view = camera.lens, world.poses[[row]], world.pixels[row : row + 1]
     points = _joined(links, world.seen, world.views, row, rays, *view, limits_px[row])
     world.observe(row, slots := np.flatnonzero(points != world.seen[row]), points[slots])

@@ -30,7 +30,7 @@ class Results:
     check: PoseCheck | None
     shown_views: int
     unmapped: str
-    has_poses: bool
+    has_given: bool
     """Whether poses are given in this run."""
 
     def maps(self) -> list[np.ndarray]:
@@ -68,7 +68,7 @@ class Results:
         return self.check.added_to(quality) if self.check and is_given else quality
 
     def _unposed(self, frames: np.ndarray, own: Part, parts: list[Part]) -> tuple[Stretch, ...]:
-        ids, lost = self.world.keyframes["id"], NOT_GIVEN if self.has_poses else LOST
+        ids, lost = self.world.keyframes["id"], NOT_GIVEN if self.has_given else LOST
         causes = dict.fromkeys(ids.tolist(), NOT_IN_MAP if self.world.frozen else self.unmapped)
         for rows in filter(self.trust.is_judged, self.maps()):
             if sum(len(part.rows) for part in self.trust.parts_of(rows)) < len(rows):

@@ -58,6 +58,7 @@ class Trust:
         pieces = [] if draws is None else [rows] if keep_all or self._was_shown else self._trusted(rows, draws)
         parts = [(map_id, *ids[piece[[0, -1]]], *astuple(draws.of(piece))) for piece in pieces if draws]
         self._verdicts[map_id] = np.array(parts, PART)
+        self._measured.pop(map_id, None)
 
     def parts_of(self, rows: np.ndarray) -> list[Part]:
         """Of one map, the one with most keyframes first. That keeps the map's id; another takes its last keyframe's."""

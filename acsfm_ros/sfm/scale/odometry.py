@@ -47,8 +47,8 @@ class Scale:
         return {"odometry": np.frombuffer(json.dumps(verdicts).encode(), np.uint8)}
 
     def added_to(self, quality: Quality, rows: np.ndarray) -> Quality:
-        if not len(self._odometry) or rows[0] < self._world.frozen:
-            stored = self._stored.get(self._world.map_of(rows))
+        stored = self._stored.get(map_id := self._world.map_of(rows))
+        if not len(self._odometry) or (stored and map_id not in self._verdicts):
             return stored.added_to(quality) if stored else quality
         verdict = self._verdict(rows)
         if not verdict.fault and not self._world.keyframes["metric"][rows[0]]:
@@ -103,7 +103,7 @@ class Scale:
             fault = f"its distances are {verdict.metres_per_unit:.2f} times those of the map, which is in metres"
             verdict = replace(verdict, fault=fault, against=verdict.support, support=0)
         is_refuted = verdict.is_contradicted or (final and verdict.against > 0)
-        if verdict.fault and is_ours and not is_refuted:
+        if (verdict.fault and is_ours and not is_refuted) or (verdict.fault == TOO_SHORT and map_id in self._stored):
             return 1.0
         self._verdicts[map_id] = verdict
         self._is_doubted |= verdict.is_contradicted

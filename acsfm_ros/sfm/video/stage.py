@@ -82,7 +82,8 @@ class IncrementalSfm(Sfm):
                 calibrate(world, rows[rows >= world.frozen], 5, FINAL_STRICTNESS, settled)
                 for row in rows:
                     self._frames.pose_again(world, row)
-                contest_contradicted(world, rows, self._frames.track_ids, self._mapper.disowned)
+                if not keep_all:
+                    contest_contradicted(world, rows, self._frames.track_ids, self._mapper.disowned)
             else:
                 calibrate(world, rows, 8)
             self._trust.judge(rows, keep_all)
