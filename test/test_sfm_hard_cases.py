@@ -9,7 +9,6 @@ from video_scenes import SMALL, painted, run
 
 from acsfm_ros.geometry.poses import Trajectory, angle_of, invert
 from acsfm_ros.records import State
-from acsfm_ros.sfm.video import reversal
 from acsfm_ros.synthetic import FABRIC, POSTER, STONE, Box, furnished_room, look_at, render_walk, walk_through
 
 
@@ -107,16 +106,8 @@ def test_the_robots_own_body_in_view(masked):
     assert not masked or max(keyframe.pixels[:, 1].max() for keyframe in result.keyframes) < 220
 
 
-def test_a_young_map_with_its_depths_reversed_is_put_right(monkeypatch):
+def test_a_short_baseline_through_a_long_lens_does_not_reverse_the_depths():
     path = walk_through([[-1, -0.1, 1.4], [-1, 0.1, 1.4]], [[2, -0.8, 1], [2, 0.8, 1]], 60)
-    world = run(render_walk(camera=replace(SMALL, fx=800, fy=800), trajectory=path)).sfm._world
-    rows = np.arange(world.count)
-
-    def moves_left():
-        return (invert(world.poses[0]) @ world.poses[-1])[0, 3] < 0
-
-    assert not reversal.try_reversed(world, rows) and moves_left()
-    with monkeypatch.context() as patch:
-        patch.setattr(reversal, "BETTER", np.inf)
-        assert reversal.try_reversed(world, rows) and not moves_left()
-    assert reversal.try_reversed(world, rows) and moves_left()
+    result = run(render_walk(camera=replace(SMALL, fx=800, fy=800), trajectory=path))
+    poses = result.model.trajectory.world_from_cam
+    assert (invert(poses[0]) @ poses[-1])[0, 3] < 0 and result.errors(path)[1] < 1

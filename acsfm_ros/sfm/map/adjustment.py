@@ -63,12 +63,6 @@ class Problem:
         unknowns = State(poses, rays, lenses), Free(rows, free, focals, centres)
         return adjust(*unknowns, reprojection, factors, iterations=iterations, draws=draws)
 
-    def compare(self, start: tuple[np.ndarray, np.ndarray], iterations: int) -> tuple[Adjusted, Adjusted, float]:
-        """The map adjusted, other poses and rays adjusted, and the cost of those as a share of the map's."""
-        results = self.solve(iterations // 2), self.solve(iterations, start=start)
-        ours, theirs = (np.log1p((each.errors_px / self.thresholds_px[self.seen.rows]) ** 2).sum() for each in results)
-        return *results, float(theirs / ours)
-
     def _gauge(self) -> list[Factor]:
         """With so few keyframes held, the depth priors would change the scale: hold the longest distance from one.
 

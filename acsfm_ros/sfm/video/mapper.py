@@ -21,7 +21,6 @@ from .loops.recognition import looks_the_same
 from .moving import contest, on_mover, remove_points
 from .projection import is_anchored, search_by_projection
 from .rebuild import try_rebuilt
-from .reversal import try_reversed
 from .start import ON_TRIAL, poses_from_pair, settle, try_to_start
 
 WINDOW, REVISITED = 6, 6
@@ -33,8 +32,6 @@ RETRIED, RETRIED_EVERY = 12, 3
 """So many of the newest keyframes are tested against their own tracks, at every third,"""
 BARE = 0.9
 """and at each soon after one that found less than this share of the usual corners."""
-REVERSED_AT = (14, 26)
-"""A map is tested against its reversal after so many keyframes."""
 CALIBRATING = 120
 REMEMBERED = 24
 """So many of the newest keyframes' images are kept: to verify pairs that are answered late, and to build a map of no
@@ -185,9 +182,6 @@ class Mapper:
             return rows[-RETRIED:]
         refine(world, self._window(rows), STEPS)
         world.measure_distance(row)
-        if is_own and age in REVERSED_AT and try_reversed(world, rows):
-            settle(world, self.frames, rows)
-            return rows
         if world.contested:  # what follows a mover would bend the lens
             own = own[world.contested_among(own).max(initial=0) :]
         if self._is_calibration_due(row, len(own)):

@@ -46,7 +46,11 @@ def try_rebuilt(world: Map, frames: TrackedFrames, rows: np.ndarray, settled: bo
     problem = Problem(world, rows)
     if (start := _grown(problem, rows, first, hypothesis.world_from_cam)) is None:
         return False
-    ours, theirs, share = problem.compare(start, STEPS)
+    ours, theirs = problem.solve(STEPS // 2), problem.solve(STEPS, start=start)
+    costs = [
+        np.log1p((each.errors_px / problem.thresholds_px[problem.seen.rows]) ** 2).sum() for each in (ours, theirs)
+    ]
+    share = float(costs[1] / costs[0])
     problem.adopt(theirs if share < BETTER else ours)
     if share < BETTER:
         world.replace_doubts(world.keyframes["id"][rows[0]], world.doubts[:0])
