@@ -39,7 +39,7 @@ more keyframes again if part of it turns out to have moved."""
 LEAP_RAD, LEAP_SHARE = 0.5, 0.25
 """A turn, plus a shift as a share of the scene's distance; and a share of the last keyframe's corners."""
 REDUNDANT_SHIFT, REDUNDANT_ANGLE_RAD = 0.02, 0.1
-"""A keyframe this near to an older one, as a share of the scene's distance and in angle, adds nothing."""
+"""A keyframe this near to the path of older ones, as a share of the scene's distance and in angle, adds nothing."""
 
 
 class Mapper:
@@ -245,6 +245,10 @@ def _packed(keyframe: Keyframe) -> Packed:
 
 
 def _repeated_by(world: Map, row: int, others: np.ndarray) -> np.ndarray:
+    """Those of the others that look the same way, and whose step to the next of them passes this keyframe."""
     gaps = invert(world.poses[row]) @ world.poses[others]
-    shift = np.linalg.norm(gaps[:, :3, 3], axis=1) / world.keyframes["distance"][row]
+    starts = gaps[:, :3, 3] / world.keyframes["distance"][row]
+    steps = np.diff(starts, axis=0, append=starts[-1:])
+    along = np.clip(-(starts * steps).sum(axis=1) / (np.square(steps).sum(axis=1) + 1e-300), 0, 1)
+    shift = np.linalg.norm(starts + along[:, None] * steps, axis=1)
     return others[(shift < REDUNDANT_SHIFT) & (angle_of(gaps) < REDUNDANT_ANGLE_RAD)]
