@@ -44,12 +44,12 @@ class NormalEquations:
             self._lay_out(self._narrow_places())
             if self._work() > work:
                 self._lay_out(np.arange(size))
+        self._matrix, self._rhs = np.empty(self._origins[-1]), np.empty(6 * size)
+        self._own, self._couplings = np.empty((self._points, 9)), np.empty((len(self._coupled), 3, 6))
 
     def measure(self, state: State, linearise: bool) -> float:
         """Gives the cost and fills `errors_px`. With `linearise`, it sets up the equations there."""
-        seen, self._rhs = self._seen, np.zeros(6 * len(self._first))
-        self._matrix, self._own = np.zeros(linearise * self._origins[-1]), np.zeros((self._points, 9))
-        self._couplings = np.zeros((linearise * len(self._coupled), 3, 6))
+        seen = self._seen
         cost = measure(
             state.poses, state.rays, state.lenses, self._blocks[Kind.POSE], self._blocks[Kind.LENS],
             seen.lens_of_view, seen.scales_px, self._parts, self._view_starts, self._by_view, seen.points, seen.marks,

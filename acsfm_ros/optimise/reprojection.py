@@ -51,11 +51,18 @@ def measure(
 ) -> float:  # fmt: skip
     """Gives the robust cost and fills `errors`. `order` lists the observations by view, from `view_starts`.
 
-    With `linearise` it adds to the free blocks' `matrix` and `rhs`, to each point's `own` lower triangle and gradient,
-    and to the `couplings` (3, 6) of a point and a block, which `coupling_of` names for an observation's pose and lens.
+    With `linearise` it fills the free blocks' `matrix` and `rhs`, each point's `own` lower triangle and gradient,
+    and the `couplings` (3, 6) of a point and a block, which `coupling_of` names for an observation's pose and lens.
     """
     room, lens, pose = stack(TABLE, np.float64), stack(LENS_SIZE, np.float64), stack(16, np.float64)
     table, cost = numba.farray(room, (CHUNK, COLUMNS)), 0.0
+    if linearise:
+        for total in (matrix, rhs, own.reshape(-1)):
+            _clear(total)
+        for block in lens_blocks:  # a pose's couplings have one observation each, and are only overwritten
+            if block >= 0:
+                _clear(couplings.reshape(-1))
+                break
     for view in range(len(poses)):
         if view_starts[view] == view_starts[view + 1]:
             continue
@@ -108,11 +115,18 @@ def measure(
                     coupling = U(coupling_of[U(chunk[k]), kind])
                     for r in range(3):
                         for c in range(6):
-                            couplings[coupling, r, c] += _product(table, k, POINT + r, 3, column + c, 6)
+                            term = _product(table, k, POINT + r, 3, column + c, 6)
+                            couplings[coupling, r, c] = couplings[coupling, r, c] + term if kind else term
         cost += softness * math.log(product)
     for point in range(len(rays)):
         cost += priors[point, 1] * (rays[point, RHO] - priors[point, 0]) ** 2
     return cost
+
+
+@inline
+def _clear(values: F64x1) -> None:
+    for i in range(len(values)):
+        values[i] = 0
 
 
 @inline
