@@ -63,6 +63,12 @@ class Problem:
         unknowns = State(poses, rays, lenses), Free(rows, free, focals, centres)
         return adjust(*unknowns, reprojection, factors, iterations=iterations, draws=draws)
 
+    def loosen_priors(self, which: np.ndarray | bool) -> None:
+        """A depth's prior is its own last estimate, and proves nothing. Only across a turn must it carry the scale."""
+        turned, at_turn = self.world.keyframes["turned"], np.zeros(len(self.seen.points), bool)
+        at_turn[self.seen.index[(turned | np.append(turned[1:], False))[self.seen.rows]]] = True
+        self.priors_px[which & ~at_turn] /= 100
+
     def _gauge(self) -> list[Factor]:
         """With so few keyframes held, the depth priors would change the scale: hold the longest distance from one.
 

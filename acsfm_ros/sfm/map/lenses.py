@@ -25,6 +25,7 @@ def calibrate(
     """`refine`, with the lenses not `held`: those of uncalibrated cameras, or else the distortion of nominal ones."""
     if not len(rows) or not len((problem := Problem(world, rows)).seen.points):
         return
+    problem.loosen_priors(world.is_solid(problem.seen.points, 2))  # together they would keep a whole map from bending
     used = set(world.keyframes["camera"][rows].tolist()).difference(held)
     unknown = {key for key in used if not world.cameras[key].calibrated}
     doubted = {key for key in used & world.nominal if len(rows) < TRUSTED_AT or any(world.cameras[key].distortion)}

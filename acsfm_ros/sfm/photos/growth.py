@@ -11,7 +11,7 @@ from ...acransac.nfa import CONVINCING_LOG10_NFA, LARGEST_SHARE
 from ...geometry.poses import invert
 from ...geometry.rays import positions, seen_from
 from ..map import Map
-from ..map.adjustment import refine
+from ..map.adjustment import FINAL_STRICTNESS, refine
 from ..map.lenses import calibrate
 from ..map.storage import FEWEST_INLIERS, FEWEST_SHARED
 from .focal import starting_camera
@@ -106,9 +106,9 @@ class Growth:
             world.set_camera(key, fit.camera)
         return True
 
-    def adjust(self, rows: np.ndarray, steps: int, strictness: float = 1, centres: bool = False) -> None:
-        """A whole map, with its lenses if a third view can tell them."""
-        calibrate(self.world, rows, steps, strictness, self.world.cameras if len(rows) < 3 else (), centres)
+    def adjust(self, rows: np.ndarray, steps: int, centres: bool = False) -> None:
+        """A whole map, with its lenses if a third view can tell them. A looser loss would let wrong links take root."""
+        calibrate(self.world, rows, steps, FINAL_STRICTNESS, self.world.cameras if len(rows) < 3 else (), centres)
         for row in rows:
             self.world.measure_distance(row)
 
@@ -135,7 +135,7 @@ class Growth:
         join(self.world, self.matches, row, create=True)
         for other in self.matches.neighbours(row, map_id):
             join(self.world, self.matches, other, create=False)
-        refine(self.world, np.array([row]), LOCAL_STEPS)
+        refine(self.world, np.array([row]), LOCAL_STEPS, FINAL_STRICTNESS)
 
     def _settle(self, map_id: int, steps: int) -> None:
         """Complete the tracks, adjust the whole map, and choose each threshold again from all of its links."""

@@ -38,9 +38,7 @@ def draws_of(world: Map, rows: np.ndarray) -> Draws | None:
     seen, thresholds_px = problem.seen, problem.thresholds_px
     weights = np.minimum(ROUGH * np.median(thresholds_px[rows]) / thresholds_px, 1)[seen.rows] ** 2
     seen.pixels[:, 2:] *= weights[:, None]
-    # A depth's prior is its own estimate, and proves nothing. Only across a turn must it carry the scale.
-    is_turned = world.keyframes["turned"] | np.append(world.keyframes["turned"][1:], False)
-    problem.priors_px[~np.isin(np.arange(len(seen.points)), seen.index[is_turned[seen.rows]])] /= 100
+    problem.loosen_priors(True)
     result = problem.solve(1, unknown, draws=DRAWS)
     draws = Draws(replace(result, errors_px=result.errors_px / weights), seen.rows, seen.index)
     for doubt in world.doubts:
