@@ -15,14 +15,14 @@ PHOTO_CODES, VIDEO_CODES = 768, 256
 PHOTO_PARTNERS, VIDEO_PARTNERS, PREDECESSORS = 8, 2, 2
 RANKED = 32
 """A walk is guided by this many look-alikes of its target."""
-WELL_TIED = 30
+COVISIBLE = 30
 """Keyframes that share this many tracks or points need no pair."""
 EVEN_VOTES = 1.0
 """The mean vote at which half of a pair's matches tend to be right. Unrelated images get 0.3 and close ones 10."""
 BESIDE = 2
 """Nor do the keyframes this near to one that shares as many points."""
 VIDEO_RANKS = 4
-"""If all of this many best look-alikes are tied already, the map knows the place."""
+"""If all of this many best look-alikes are covisible already, the map knows the place."""
 RECENT, MOST_WAITING = 32, 4
 
 
@@ -47,21 +47,21 @@ class Proposals:
         self._index.add(keyframe.id, codes_of(keyframe.descriptors[spread.astype(int)]))
         tracks = set(keyframe.track_ids.tolist()) - {-1}
         recent = self._recent_tracks  # a track that has ended never returns, so older keyframes share ever fewer
-        tied = set(takewhile(lambda other: len(tracks & recent[other]) >= WELL_TIED, reversed(recent)))
+        covisible = set(takewhile(lambda other: len(tracks & recent[other]) >= COVISIBLE, reversed(recent)))
         before = list(self._recent_tracks)[-PREDECESSORS:]
-        self._video.append((keyframe.id, tied, set(tied), [] if tied else before))
+        self._video.append((keyframe.id, covisible, set(covisible), [] if covisible else before))
         self._recent_tracks[keyframe.id] = tracks
         if len(self._recent_tracks) > RECENT:
             del self._recent_tracks[next(iter(self._recent_tracks))]
 
     def add_update(self, update: MapUpdate) -> None:
-        strong = update.covisible[update.covisible[:, 2] >= WELL_TIED, :2]
-        for keyframe, _, tied, _ in self._video:
-            tied.update((others := strong[(strong == keyframe).any(axis=1)].ravel()).tolist())
+        strong = update.covisible[update.covisible[:, 2] >= COVISIBLE, :2]
+        for keyframe, _, covisible, _ in self._video:
+            covisible.update((others := strong[(strong == keyframe).any(axis=1)].ravel()).tolist())
             same_map = update.keyframes[update.map_ids == update.active_map]
             if len(others) and keyframe in same_map:
                 beside = np.searchsorted(same_map, others)[:, None] + np.arange(-BESIDE, BESIDE + 1)
-                tied.update(same_map.take(beside, mode="clip").ravel().tolist())
+                covisible.update(same_map.take(beside, mode="clip").ravel().tolist())
 
     def remove(self, keyframe: int) -> None:
         del self.similarity[keyframe]
@@ -74,10 +74,10 @@ class Proposals:
             for other, similarity in self._search(keyframe := self._photos.popleft(), set())[:PHOTO_PARTNERS]:
                 yield keyframe, other, similarity, True
         while self._video:
-            keyframe, tracked, tied, before = self._video.popleft()
-            untied = [other for other, _ in self._search(keyframe, tracked)[:VIDEO_RANKS] if other not in tied]
-            for other in untied[: VIDEO_PARTNERS + (not tied)] + before:
-                if keyframe in self.similarity and other in self.similarity and other not in tied:
+            keyframe, tracked, covisible, before = self._video.popleft()
+            unknown = [other for other, _ in self._search(keyframe, tracked)[:VIDEO_RANKS] if other not in covisible]
+            for other in unknown[: VIDEO_PARTNERS + (not covisible)] + before:
+                if keyframe in self.similarity and other in self.similarity and other not in covisible:
                     yield keyframe, other, self.similarity[keyframe].get(other, 0.0), False
 
     def _search(self, keyframe: int, ignored: set[int]) -> list[tuple[int, float]]:

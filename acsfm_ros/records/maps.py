@@ -62,7 +62,7 @@ class MapUpdate:
     observations: np.ndarray
     """OBSERVATION records of the keyframes just adjusted: the newest few, or all after a global adjustment."""
     covisible: np.ndarray
-    """(c, 3) int32: two keyframes and how many points tie them, for the newest keyframe; for photos, for all."""
+    """(c, 3) int32: two keyframes and how many points they share, for the newest keyframe; for photos, for all."""
     culled: np.ndarray
     """int32: keyframes dropped for good by this step."""
     metric: bool

@@ -141,21 +141,21 @@ class Odometry:
     def _other_clock(self, legs: Legs) -> str:
         sample, first_s = _thinned(legs), legs.first_s
         ends, angles = sample.times[:, [0, -1]], angle_of(invert(sample.poses[:, 0]) @ sample.poses[:, -1])
-        rivals = []
+        hypotheses = []
         for clock, readings in clocks_of(self.readings):
             for near_s in {0.0, readings.times[0] - first_s, *likely_delays(readings, first_s, ends, angles, 2)}:
-                rival = Odometry(self._timed)
-                rival.add(readings.times - near_s, readings.world_from_cam)
-                rival.calibrate(legs)
-                delay_s, verdict = near_s + rival.delay_s, rival.judge(legs)
+                hypothesis = Odometry(self._timed)
+                hypothesis.add(readings.times - near_s, readings.world_from_cam)
+                hypothesis.calibrate(legs)
+                delay_s, verdict = near_s + hypothesis.delay_s, hypothesis.judge(legs)
                 faults = [fault for fault in (clock, delay_words(delay_s, LONGEST_DELAY_S)) if fault]
                 if (
                     faults
                     and verdict.error < LOOSEST / 3
-                    and 2 * verdict.support > rival._on_readings(legs).independent
+                    and 2 * verdict.support > hypothesis._on_readings(legs).independent
                 ):
-                    rivals.append((verdict.error * len(faults), seems_that(faults)))
-        return min(rivals, default=(0, ""))[1]
+                    hypotheses.append((verdict.error * len(faults), seems_that(faults)))
+        return min(hypotheses, default=(0, ""))[1]
 
     def _absence(self, match: Match) -> str:
         if match.stalled.any():

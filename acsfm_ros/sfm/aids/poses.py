@@ -43,7 +43,7 @@ class PoseCheck:
         self._glimpses: deque[Glimpse] = deque(maxlen=KEPT)
         self._first_s: float | None = None
         self._frame_s, self._calibrated = 1.0, True
-        self._new = self._judged = self._rivals_due = 0
+        self._new = self._judged = self._hypotheses_due = 0
         self._has_met = False
         self._errors_rad: deque[float] = deque(maxlen=10_000)
         self._distance_m = np.nan
@@ -100,7 +100,7 @@ class PoseCheck:
         excess = self._excess(glimpses)
         known = np.isfinite(excess)
         if known.any():
-            self._judge(glimpses[known], _cut_off(ends[known], excess[known]), with_rivals=True)
+            self._judge(glimpses[known], _cut_off(ends[known], excess[known]), with_hypotheses=True)
 
     def _judge_video(self, final: bool) -> None:
         glimpses = Glimpses.of(self._glimpses) if self._glimpses else None
@@ -108,13 +108,13 @@ class PoseCheck:
         self._check_times(glimpses, final)
         if glimpses is None or not new:
             return
-        with_rivals = final or self._judged >= self._rivals_due
-        glimpses = glimpses if with_rivals else glimpses[-new - RUN :]
+        with_hypotheses = final or self._judged >= self._hypotheses_due
+        glimpses = glimpses if with_hypotheses else glimpses[-new - RUN :]
         excess = self._excess(glimpses)
         if (known := np.isfinite(excess)).any():
-            self._judge(glimpses[known], _runs(excess[known]), with_rivals)
+            self._judge(glimpses[known], _runs(excess[known]), with_hypotheses)
             self._judged += new
-            self._rivals_due = 2 * self._judged if with_rivals else self._rivals_due
+            self._hypotheses_due = 2 * self._judged if with_hypotheses else self._hypotheses_due
 
     def _check_times(self, glimpses: Glimpses | None, final: bool) -> None:
         """Poses may begin after the frames. If they begin long after, the images say whether that is their clock."""
@@ -147,17 +147,17 @@ class PoseCheck:
         guessed_s = np.minimum(np.abs(stamps[after] - times), np.abs(times - stamps[after - 1])).max(axis=1)
         return 2 * guessed_s / (np.ptp(times, axis=1) + 1e-9)
 
-    def _judge(self, glimpses: Glimpses, wrong: np.ndarray, with_rivals: bool) -> None:
+    def _judge(self, glimpses: Glimpses, wrong: np.ndarray, with_hypotheses: bool) -> None:
         """`wrong` marks the glimpses of the part that the images contradict."""
         reading = self._reading
         if wrong.any():
             raise ContradictedPoses(self._complaint(glimpses, wrong))
         sample = glimpses.thinned(SAMPLED)
         cost = reading.cost(sample)
-        if with_rivals and len(glimpses) > GROSS_RUN and cost > DOUBTFUL:
+        if with_hypotheses and len(glimpses) > GROSS_RUN and cost > DOUBTFUL:
             lens = () if self._calibrated else ("lens",)
-            rival = reading.polished(sample, "delay_s", "turn", *lens, rounds=3)
-            if rival.faults(self._calibrated) and BETTER * rival.cost(sample) < cost:
+            hypothesis = reading.polished(sample, "delay_s", "turn", *lens, rounds=3)
+            if hypothesis.faults(self._calibrated) and BETTER * hypothesis.cost(sample) < cost:
                 raise ContradictedPoses(self._complaint(glimpses, np.ones(len(glimpses), bool)))
         errors_rad, rho = reading.explain(glimpses)
         self._errors_rad.extend(errors_rad)

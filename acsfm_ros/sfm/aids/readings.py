@@ -1,4 +1,4 @@
-"""Rival readings of a file of poses: other conventions, clocks and delays, and the one that the images bear out."""
+"""Other readings of a file of poses: conventions, clocks and delays, and the one that the images bear out."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -91,10 +91,10 @@ class Reading:
                 for _ in range(8):
                     moved = (getattr(best, name) + step).tolist()
                     value: Any = moved[0] if name == "delay_s" else tuple(moved)
-                    rival = replace(best, **{name: value})
-                    if not (rival_cost := rival.cost(glimpses)) < 0.995 * cost:
+                    trial = replace(best, **{name: value})
+                    if not (trial_cost := trial.cost(glimpses)) < 0.995 * cost:
                         break
-                    best, cost = rival, rival_cost
+                    best, cost = trial, trial_cost
         return best
 
     def faults(self, calibrated: bool) -> list[str]:
@@ -118,10 +118,10 @@ def best_reading(given: Reading, glimpses: Glimpses, first_s: float, frame_s: fl
     def merit(reading: Reading) -> float:
         return (reading.cost(glimpses) + 0.05) * SIMPLER ** len(reading.faults(calibrated))
 
-    rivals = sorted(_rivals(replace(given, lens=(0.0, 0.0)), glimpses, first_s, frame_s), key=merit)[:POLISHED]
+    hypotheses = sorted(_hypotheses(replace(given, lens=(0.0, 0.0)), glimpses, first_s, frame_s), key=merit)[:POLISHED]
     lens = () if calibrated else ("lens",)
-    rivals = [rival.polished(glimpses, *lens, "delay_s", *("turn",) * any(rival.turn)) for rival in rivals]
-    return min([given.polished(glimpses, "lens"), given.polished(glimpses, *lens, "turn"), *rivals], key=merit)
+    hypotheses = [trial.polished(glimpses, *lens, "delay_s", *("turn",) * any(trial.turn)) for trial in hypotheses]
+    return min([given.polished(glimpses, "lens"), given.polished(glimpses, *lens, "turn"), *hypotheses], key=merit)
 
 
 def turns_agree(reading: Reading, glimpses: Glimpses) -> bool:
@@ -133,7 +133,7 @@ def turns_agree(reading: Reading, glimpses: Glimpses) -> bool:
     return bool(known.any() and np.median(gaps[known]) < 0.3 * np.median(angle_of(ours[known])))
 
 
-def _rivals(given: Reading, glimpses: Glimpses, first_s: float, frame_s: float) -> Iterator[Reading]:
+def _hypotheses(given: Reading, glimpses: Glimpses, first_s: float, frame_s: float) -> Iterator[Reading]:
     ends, angles = glimpses.times[:, [0, -1]], angle_of(glimpses.motions)
     for clock, poses in clocks_of(given.poses, frame_s):
         delays = {0.0, float(poses.times[0] - first_s), *likely_delays(poses, first_s, ends, angles, DELAYS)}

@@ -13,7 +13,7 @@ from .storage import FEWEST_INLIERS
 
 DRIFT_AT_ONCE, DRIFT_ON_THE_WAY = np.array([0.03, 0.03, 0.2]), np.array([0.25, 0.04, 0.25])
 """The largest correction that is believed, as `LoopConstraint.size` gives it: with no way between the two keyframes,
-and more for each unit of `PoseGraph.way`."""
+and more for each unit of `PoseGraph.way`. Appearance alone would take a corridor for its twin."""
 
 
 @dataclass(frozen=True)

@@ -106,9 +106,9 @@ class Growth:
             world.set_camera(key, fit.camera)
         return True
 
-    def adjust(self, rows: np.ndarray, steps: int, centres: bool = False) -> None:
+    def adjust(self, rows: np.ndarray, steps: int, strictness: float = FINAL_STRICTNESS, centres: bool = False) -> None:
         """A whole map, with its lenses if a third view can tell them. A looser loss would let wrong links take root."""
-        calibrate(self.world, rows, steps, FINAL_STRICTNESS, self.world.cameras if len(rows) < 3 else (), centres)
+        calibrate(self.world, rows, steps, strictness, self.world.cameras if len(rows) < 3 else (), centres)
         for row in rows:
             self.world.measure_distance(row)
 

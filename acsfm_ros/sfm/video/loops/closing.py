@@ -18,7 +18,8 @@ from .revisits import FEWEST_MATCHES, revisit
 SEAM = 8
 """Keyframes adjusted on either side of a constraint."""
 SLIGHT = 0.01
-"""A correction below this, in radians and as a share of the scene's distance, is left to bundle adjustment."""
+"""A correction below this, in radians and as a share of the scene's distance, is left to bundle adjustment, so
+that going over old ground costs no adjustment of the whole loop."""
 
 
 def find_constraint(world: Map, pair: TwoView, image: Packed) -> LoopConstraint | None:
