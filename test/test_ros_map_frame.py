@@ -368,4 +368,4 @@ def test_photos_that_continue_a_map_are_kept_before_any_save(tmp_path):
     mapping.track(tracks)
     mapping.add_keyframe(keyframe, 0)
     assert not mapping.flush() and keyframe.id in mapping.file.keyframe_fields()
-    assert keyframe.id in mapping.finish()[1].keyframes and mapping.home.map_id == mapping.home_model().map_id >= 0
+    assert mapping.finish()[1].keyframes.tolist() == mapping.home_model().keyframes.tolist() == [0, 1, 2, 3, 4]

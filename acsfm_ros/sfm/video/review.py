@@ -15,6 +15,7 @@ from ...geometry.poses import angle_of, invert
 from ..map import Map
 from ..map.storage import FEWEST_SHARED
 from .locate import flow_window_px
+from .projection import is_anchored
 from .rebuild import LEAST_DOUBT_RAD
 
 SPAN, WORSE = 3, 3.0
@@ -22,13 +23,16 @@ SPAN, WORSE = 3, 3.0
 
 
 def contest_contradicted(world: Map, rows: np.ndarray, track_ids: Mapping[int, np.ndarray], moving: np.ndarray) -> None:
-    """Contest the steps over which the tracks, but for the `moving` ones, show quite another turn than the map."""
+    """Contest the steps over which the tracks, but for the `moving` ones, show quite another turn than the map.
+
+    Keyframes that found many old points again have other evidence, and the fault then lies with the tracks.
+    """
     spans = list(_spans(world, rows, track_ids, moving))
     motions = [invert(world.poses[own[-1]]) @ world.poses[own[0]] for own, _ in spans]
     errors_px = [_error_px(world.camera_of(own[0]), motion, pixels) for (own, pixels), motion in zip(spans, motions)]
     usual_px = np.quantile(errors_px or [0], 0.25)
     for (own, pixels), motion, error_px in zip(spans, motions, errors_px):
-        if error_px < WORSE * usual_px:
+        if error_px < WORSE * usual_px or all(is_anchored(world, row) for row in own):
             continue
         camera = world.camera_of(own[0])
         fit = estimate_essential(pixels[0], pixels[1], camera, max_iterations=300, window_px=flow_window_px(camera))
