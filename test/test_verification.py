@@ -10,7 +10,7 @@ from video_scenes import CONFIG, SMALL, painted, run
 
 from acsfm_ros import Camera, Config, NoReconstruction, Reconstructor
 from acsfm_ros.acransac import log10_binomial_tail
-from acsfm_ros.geometry.poses import angle_of, invert, pose_from
+from acsfm_ros.geometry.poses import Trajectory, angle_of, invert, pose_from
 from acsfm_ros.ingest import FrameIngest
 from acsfm_ros.io import open_source
 from acsfm_ros.io.tum import read_tum
@@ -204,3 +204,14 @@ def test_first_keyframes_that_were_left_on_a_wrong_start_are_withheld():
     world.set_keyframes(0, pose=world.poses[0] @ pose_from(cv2.Rodrigues(np.array([0.15, 0, 0]))[0], np.zeros(3)))
     review.contest_contradicted(world, rows, sfm._frames.track_ids, np.empty(0, int))
     assert world.contested_among(rows).tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second"), [("machine_hall", (65, 90), (227, 259)), ("street_imu", (50, 86), (39, 66))]
+)
+def test_a_few_corners_followed_across_a_cut_give_no_wrong_step(data, name, first, second):
+    order = [*reversed(range(*first)), *reversed(range(*second))]
+    images, truth = images_of(data, name, 0, max(order) + 1), read_tum(data / name / "groundtruth.tum").world_from_cam
+    result = run(frames_of([images[i] for i in order], Camera.from_file(data / name / "camera.yaml")))
+    true = Trajectory(np.array([pose.time for pose in result.poses]), truth[order])
+    assert result.posed > 0.4 and result.errors(true)[0] < 0.1 * np.sqrt(truth[order, :3, 3].var(axis=0).sum())

@@ -134,7 +134,7 @@ class Mapper:
             located = best_of([each for each in poses if each and _keeps_scale(each, problem[0])]) or best_of(poses)
             if pair.turned is not None and not has_depths:  # a shift would only fit the noise, by bending the depths
                 located = refine_pose(camera, pair.turned, *problem, iterations=0) or located
-        if located and has_depths and _is_leap(world, row, located):
+        if located and _is_leap(world, row, located, has_depths):
             is_known = looks_the_same(world, row - 1, row, located.world_from_cam, image, points)
             located = located if is_known else None
         if located is None:
@@ -228,11 +228,17 @@ class Mapper:
         return [keyframe]
 
 
-def _is_leap(world: Map, row: int, located: Located) -> bool:
-    """A long step on few tracks, as at a cut within one place, must be recognised as a loop must."""
+def _is_leap(world: Map, row: int, located: Located, has_depths: bool) -> bool:
+    """A long step on few tracks, as at a cut within one place, must be recognised as a loop must.
+
+    So must one that fits far worse than the steps before it: a wrong pose is no witness to the step's length.
+    """
     step, last = invert(world.poses[row - 1]) @ located.world_from_cam, world.keyframes[row - 1]
     length = angle_of(step) + np.linalg.norm(step[:3, 3]) / last["distance"]
-    return bool(length > LEAP_RAD and located.inliers.sum() < LEAP_SHARE * last["features"])
+    is_rough = located.threshold_px > PATIENCE * world.keyframes["threshold_px"][:row][-WINDOW:].max()
+    is_rough &= np.count_nonzero(world.is_measured(world.seen[row - 1])) >= FEWEST_SHARED  # or nothing could be known
+    is_long = has_depths and length > LEAP_RAD
+    return bool((is_long or is_rough) and located.inliers.sum() < LEAP_SHARE * last["features"])
 
 
 def _keeps_scale(located: Located, rays: np.ndarray) -> bool:
