@@ -41,9 +41,9 @@ class Seams:
         """Bend the map, if drift could explain it, to give a row the pose at which these slots see the points."""
         world, held = self._world, self.across[row][0]
         own, distances = world.seen[row, slots], distances_from(world_from_cam, world.points["ray"][points])
-        ratios = distances / distances_from(world.poses[row], world.points["ray"][own])
         both = world.is_confirmed(own)
-        scale = np.median(ratios[both] if both.sum() >= 3 else distances / world.keyframes["distance"][row])
+        ratios = distances[both] / distances_from(world.poses[row], world.points["ray"][own[both]])
+        scale = np.median(ratios if both.sum() >= 3 else distances / world.keyframes["distance"][row])
         loop = LoopConstraint(held, row, world_from_cam, float(scale), points[both], own[both])
         # Every pair is strained alike: a kink at one weak pair would be past adjustment's reach.
         return bend(world, loop, fixed=0, edges=(self._met, np.full(len(self._met), FEWEST_SHARED)))
