@@ -24,6 +24,8 @@ GOOD_PARALLAX_DEG = 8.0
 GLOBAL_GROWTH = 1.5
 """The whole map is adjusted whenever it has grown by this factor, so that those adjustments cost linear time."""
 LOCAL_STEPS, GLOBAL_STEPS, FINAL_STEPS = 2, 4, 10
+STRICTNESS = FINAL_STRICTNESS / 2
+"""Matches go wrong more often than tracks, and under a looser loss a few wrong links take root and pull a photo off."""
 
 
 @dataclass(frozen=True)
@@ -106,9 +108,9 @@ class Growth:
             world.set_camera(key, fit.camera)
         return True
 
-    def adjust(self, rows: np.ndarray, steps: int, strictness: float = FINAL_STRICTNESS, centres: bool = False) -> None:
-        """A whole map, with its lenses if a third view can tell them. A looser loss would let wrong links take root."""
-        calibrate(self.world, rows, steps, strictness, self.world.cameras if len(rows) < 3 else (), centres)
+    def adjust(self, rows: np.ndarray, steps: int, centres: bool = False) -> None:
+        """A whole map, with its lenses if a third view can tell them."""
+        calibrate(self.world, rows, steps, STRICTNESS, self.world.cameras if len(rows) < 3 else (), centres)
         for row in rows:
             self.world.measure_distance(row)
 
@@ -135,7 +137,7 @@ class Growth:
         join(self.world, self.matches, row, create=True)
         for other in self.matches.neighbours(row, map_id):
             join(self.world, self.matches, other, create=False)
-        refine(self.world, np.array([row]), LOCAL_STEPS, FINAL_STRICTNESS)
+        refine(self.world, np.array([row]), LOCAL_STEPS, STRICTNESS)
 
     def _settle(self, map_id: int, steps: int) -> None:
         """Complete the tracks, adjust the whole map, and choose each threshold again from all of its links."""

@@ -7,7 +7,6 @@ from ...geometry.poses import BODY_FROM_OPTICAL, Trajectory, invert
 from ...geometry.rays import marks_of
 from ...records import Home, Keyframe, MapUpdate, Pose, State, Tracks, TwoView
 from ..map import Map
-from ..map.adjustment import FINAL_STRICTNESS
 from ..map.covisibility import covisible_in
 from ..map.frames import Frames
 from ..stage import Sfm
@@ -95,7 +94,7 @@ class PhotoSfm(Sfm):
             polish(world, rows[np.isin(rows, list(self._jpegs))], self._jpegs)
             centres = len(rows) >= CENTRING_VIEWS * len(set(world.keyframes["camera"][rows].tolist()))
             for _ in range(2):  # the second is rid of what the first dropped, and moves the lens's prior on
-                self._growth.adjust(rows, FINAL_STEPS, FINAL_STRICTNESS / 2, centres)  # polish halves the errors
+                self._growth.adjust(rows, FINAL_STEPS, centres)
         self._jpegs = {row: jpeg for row, jpeg in self._jpegs.items() if maps[row] < 0}
 
     def _place(self, rows: np.ndarray, poses: Trajectory) -> None:
