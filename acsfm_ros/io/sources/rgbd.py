@@ -13,6 +13,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from ...arrays import evenly
 from ...calibration import MAX_CALIBRATION_MB
 from ...dense.anchors.database import RgbdFrame
 from ...errors import InputError
@@ -41,7 +42,7 @@ def read_rgbd(
     folder = Path(path)
     with naming(folder):
         pairs, units_per_m, unit = _layout(folder)
-        chosen = [pairs[i] for i in np.linspace(0, len(pairs) - 1, min(len(pairs), MAX_FRAMES)).round().astype(int)]
+        chosen = [pairs[i] for i in evenly(len(pairs), MAX_FRAMES)]
     camera = camera or _folder_camera(folder)
     frames, medians = [], {}
     for colour_file, depth_file in progress(chosen):

@@ -16,11 +16,9 @@ PAIR = np.dtype(
 
 class Matches:
     def __init__(self, world: Map, state: dict[str, np.ndarray] | None) -> None:
-        self._world, self._pairs, self._links = (
-            world,
-            dict[tuple[int, int], np.void](),
-            dict[tuple[int, int], np.ndarray](),
-        )
+        self._world = world
+        self._pairs: dict[tuple[int, int], np.void] = {}
+        self._links: dict[tuple[int, int], np.ndarray] = {}
         self._neighbours: dict[int, list[tuple[float, int]]] = defaultdict(list)
         self.colours = np.split(state["colours"], world.keyframes["features"].cumsum())[:-1] if state else []
         """For each row, of its features."""
