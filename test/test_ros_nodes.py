@@ -193,6 +193,7 @@ def test_frames_are_shed_and_counted_while_the_sfm_cannot_keep_up(ros, probe, cl
     probe.listen("pose")
     camera = ros.Player(probe, clip)
     camera.play(range(40))
+    probe.wait(lambda: "frame_ingest" in probe.diagnostics, "for its first diagnostics")
     sfm.child.send_signal(signal.SIGSTOP)
     stamps = itertools.count(clip.times[40], 1e-5)
 
